@@ -1,0 +1,31 @@
+/* Time. */
+#ifndef MU_BASE_CLOCK_H
+#define MU_BASE_CLOCK_H
+
+#include <stdint.h>
+
+/* Nanoseconds: a span, or a point on the monotonic clock. */
+typedef int64_t mu_time;
+
+#define MU_MICROSECOND INT64_C(1000)
+#define MU_MILLISECOND INT64_C(1000000)
+#define MU_SECOND INT64_C(1000000000)
+#define MU_NEVER INT64_MAX
+
+mu_time mu_now(void);
+
+/* Seconds since 1970, for what must mean the same on another machine or after a restart. */
+int64_t mu_unix_now(void);
+
+static inline double mu_seconds(mu_time span) {
+    return (double)span / (double)MU_SECOND;
+}
+
+typedef struct mu_date_text {
+    char text[32];
+} mu_date_text;
+
+/* "2031-05-04T17:00:00Z" */
+mu_date_text mu_format_date(int64_t unix_time);
+
+#endif

@@ -1,0 +1,160 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/path.h"
+#include "base/text.h"
+
+mu_status mu_file_open(const char *path, int *fd, uint64_t *size) {
+    MU_SCOPED(mu_fd_drop) int opened = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat info;
+    if (opened < 0 || fstat(opened, &info) != 0)
+        return MU_ERRNO(errno, "cannot read %s", path);
+    if (!S_ISREG(info.st_mode))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "%s is not a regular file", path);
+    *size = (uint64_t)info.st_size;
+    *fd = opened;
+    opened = -1;
+    return MU_OK;
+}
+
+/* Reads until `out` is full or the file ends. */
+static mu_status read_up_to(int fd, uint64_t offset, size_t size, char *out, size_t *done) {
+    for (*done = 0; *done < size;) {
+        ssize_t got = pread(fd, out + *done, size - *done, (off_t)(offset + *done));
+        if (got == 0)
+            break;
+        if (got > 0)
+            *done += (size_t)got;
+        else if (errno != EINTR)
+            return MU_ERRNO(errno, "a read failed");
+    }
+    return MU_OK;
+}
+
+mu_status mu_file_read_at(int fd, uint64_t offset, size_t size, void *out) {
+    size_t done = 0;
+    MU_TRY(read_up_to(fd, offset, size, out, &done));
+    if (done < size)
+        return MU_ERROR(MU_DATA_LOSS, "truncated: the file ends %zu bytes early", size - done);
+    return MU_OK;
+}
+
+mu_status mu_file_read_text(const char *path, size_t limit, char **out) {
+    MU_SCOPED(mu_fd_drop) int fd = -1;
+    uint64_t size = 0;
+    MU_TRY(mu_file_open(path, &fd, &size));
+    /* Files under /proc and /sys misstate their size, so only reading finds the end. */
+    size_t room = (size_t)MU_MIN(MU_MAX(size, 64 * MU_KIB), limit) + 1;
+    MU_SCOPED(mu_free_drop) char *text = NULL;
+    MU_TRY(MU_NEW_ARRAY(text, room));
+    size_t length = 0;
+    MU_TRY(mu_within(read_up_to(fd, 0, room, text, &length), "%s", path));
+    if (length == room)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "%s is larger than %s", path,
+                        mu_format_bytes(room - 1).text);
+    if (strlen(text) != length)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "%s is not UTF-8 text: it holds a zero byte", path);
+    mu_text_trim(text);
+    *out = MU_TAKE(text);
+    return MU_OK;
+}
+
+static bool write_all(int fd, const char *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t written = write(fd, data + done, size - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+static mu_status sync_folder(const char *path) {
+    MU_SCOPED(mu_fd_drop) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fsync(fd) != 0)
+        return MU_ERRNO(errno, "cannot flush %s", path);
+    return MU_OK;
+}
+
+mu_status mu_file_replace(const char *folder, const char *name, const char *text) {
+    mu_path path;
+    mu_path draft;
+    MU_TRY(mu_path_format(&path, "%s/%s", folder, name));
+    MU_TRY(mu_path_format(&draft, "%s/.%s.XXXXXX", folder, name));
+    MU_SCOPED(mu_fd_drop) int fd = mkostemp(draft.text, O_CLOEXEC);
+    if (fd < 0)
+        return MU_ERRNO(errno, "cannot write %s", path.text);
+    if (!write_all(fd, text, strlen(text)) || fsync(fd) != 0 ||
+        rename(draft.text, path.text) != 0) {
+        mu_status failure = MU_ERRNO(errno, "cannot write %s", path.text);
+        unlink(draft.text);
+        return failure;
+    }
+    return sync_folder(folder);
+}
+
+static mu_status create_one_folder(const mu_path *path) {
+    if (mu_path_is_folder(path->text))
+        return MU_OK;
+    if (mkdir(path->text, 0700) != 0) {
+        int failure = errno;
+        if (!mu_path_is_folder(path->text))
+            return MU_ERRNO(failure, "cannot make the folder %s", path->text);
+    }
+    mu_path parent = *path;
+    return sync_folder(dirname(parent.text));
+}
+
+mu_status mu_folder_create(const char *path) {
+    mu_path partial;
+    MU_TRY(mu_path_format(&partial, "%s", path));
+    for (char *slash = partial.text; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        MU_TRY(create_one_folder(&partial));
+        *slash = '/';
+    }
+    return create_one_folder(&partial);
+}
+
+mu_status mu_folder_claim(const char *path, int *fd) {
+    MU_TRY(mu_folder_create(path));
+    MU_SCOPED(mu_fd_drop) int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return MU_ERRNO(errno, "cannot open %s", path);
+    if (flock(folder, LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK)
+            return MU_ERRNO(errno, "cannot lock %s", path);
+        return MU_ERROR(MU_ALREADY_EXISTS,
+                        "another process is using the state folder %s; give each its own "
+                        "--state-dir",
+                        path);
+    }
+    *fd = folder;
+    folder = -1;
+    return MU_OK;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *place) {
+    (void)info, (void)kind, (void)place;
+    return remove(path);
+}
+
+mu_status mu_folder_remove(const char *path) {
+    enum {
+        OPEN_FOLDERS = 16
+    };
+    if (nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) != 0)
+        return MU_ERRNO(errno, "cannot remove %s", path);
+    return MU_OK;
+}

@@ -1,0 +1,32 @@
+/* Reading files, and writing them so that they survive a power loss. */
+#ifndef MU_BASE_FILE_H
+#define MU_BASE_FILE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/status.h"
+
+/* Opens a regular file to read. Anything that could block, such as a pipe, is refused. */
+MU_MUST_USE mu_status mu_file_open(const char *path, int *fd, uint64_t *size);
+
+/* Reads exactly `size` bytes; DATA_LOSS if the file ends first. The message lacks the path. */
+MU_MUST_USE mu_status mu_file_read_at(int fd, uint64_t offset, size_t size, void *out);
+
+/* Reads a text file of at most `limit` bytes, trimmed by mu_text_trim. The caller frees `*out`. */
+MU_MUST_USE mu_status mu_file_read_text(const char *path, size_t limit, char **out);
+
+/* Replaces `name` in `folder` with a file that only its owner can read. After a crash the file is
+ * whole, old or new; once this returns it is new. */
+MU_MUST_USE mu_status mu_file_replace(const char *folder, const char *name, const char *text);
+
+/* Makes a folder and its missing parents, open to their owner only. */
+MU_MUST_USE mu_status mu_folder_create(const char *path);
+
+/* Makes a state folder and claims it until `*fd` is closed. Fails if another process has it. */
+MU_MUST_USE mu_status mu_folder_claim(const char *path, int *fd);
+
+/* Removes a folder with all that is in it, without following links. */
+MU_MUST_USE mu_status mu_folder_remove(const char *path);
+
+#endif

@@ -1,0 +1,49 @@
+/* Command lines, described by a table. Every flag --some-name also reads MUSTER_SOME_NAME. */
+#ifndef MU_BASE_OPTIONS_H
+#define MU_BASE_OPTIONS_H
+
+#include <stdint.h>
+
+#include "base/log.h"
+#include "base/status.h"
+#include "base/strings.h"
+
+/* Each kind says what an option's `value` points to. */
+typedef enum mu_option_kind {
+    MU_OPTION_SWITCH,    /* bool */
+    MU_OPTION_TEXT,      /* const char *, borrowed from argv or the environment */
+    MU_OPTION_LIST,      /* mu_strings: the flag repeats, or its variable has commas */
+    MU_OPTION_COUNT,     /* uint64_t */
+    MU_OPTION_BYTES,     /* uint64_t, from "8G" */
+    MU_OPTION_DURATION,  /* uint64_t seconds, from "12h" */
+    MU_OPTION_LOG_LEVEL, /* mu_log_level */
+} mu_option_kind;
+
+typedef struct mu_option {
+    const char *name; /* without the dashes */
+    mu_option_kind kind;
+    void *value;          /* holds the default beforehand */
+    const char *argument; /* how help names the value: "DIR" */
+    const char *help;
+    uint64_t least, most; /* the range of a number, if `most` is not 0 */
+} mu_option;
+
+typedef struct mu_command_line {
+    const char *name;     /* "muster model load" */
+    const char *summary;  /* a paragraph for --help */
+    const char *operands; /* how help names them: "PATH" */
+    size_t operand_count; /* exactly how many there must be */
+    const char **operand_values;
+    char ***command; /* if set, receives the rest of argv after "--" */
+    const mu_option *options;
+    size_t option_count;
+} mu_command_line;
+
+/* Parses argv from its second word. Returns true to go on. Otherwise it has printed the help, the
+ * version or the mistake, and the program should exit with `*exit_status`. */
+bool mu_options_parse(const mu_command_line *line, char **argv, int *exit_status);
+
+/* Prints a mistake on the command line, with a pointer to --help. Returns MU_EXIT_USAGE. */
+int mu_options_mistake(const char *name, mu_status mistake);
+
+#endif

@@ -1,0 +1,61 @@
+/* Running experts on this machine's cores. */
+#ifndef MU_KERNELS_COMPUTE_H
+#define MU_KERNELS_COMPUTE_H
+
+#include "base/memory.h"
+#include "base/strings.h"
+#include "tensor/manifest.h"
+
+/* The kernels that suit this CPU, a pool of threads, and scratch memory. */
+typedef struct mu_compute mu_compute;
+
+/* Packed weights. Once filled, safe to use from any thread. */
+typedef struct mu_expert mu_expert;
+
+/* `threads` counts the caller of mu_compute_run. The variable MUSTER_ISA forces a lower set of
+ * kernels. */
+MU_MUST_USE mu_status mu_compute_create(uint32_t threads, mu_compute **out);
+void mu_compute_destroy(mu_compute *compute);
+MU_DEFINE_DROP(mu_compute, mu_compute_destroy);
+
+/* The kernels in use: "avx2". */
+const char *mu_compute_isa(const mu_compute *compute);
+
+/* Adds the name of each set of kernels that this CPU can run, lowest first. */
+MU_MUST_USE mu_status mu_compute_list_isas(mu_strings *out);
+
+/* The memory that an expert takes. */
+uint64_t mu_expert_bytes(const mu_expert_shape *shape);
+
+/* Fills `out` with `row_count` rows of a matrix from `first_row` on, as a checkpoint has them. */
+typedef mu_status (*mu_expert_source)(void *context, mu_projection projection, uint32_t first_row,
+                                      uint32_t row_count, void *out);
+
+/* Reads an expert from `source` a strip at a time, and packs it for `compute`. Safe from any
+ * thread, also during mu_compute_run. */
+MU_MUST_USE mu_status mu_expert_create(const mu_compute *compute, const mu_expert_shape *shape,
+                                       mu_expert_source source, void *context, mu_expert **out);
+void mu_expert_destroy(mu_expert *expert);
+MU_DEFINE_DROP(mu_expert, mu_expert_destroy);
+
+/* Rows, and the expert that each (row, expert) pair sends one to. All of it is borrowed. */
+typedef struct mu_batch {
+    const void *rows; /* [row_count, hidden] */
+    mu_dtype row_dtype;
+    size_t row_count;
+    uint32_t hidden;
+    size_t pair_count;
+    const uint32_t *pair_rows;            /* each below row_count; in any order, repeats allowed */
+    const mu_expert *const *pair_experts; /* all of one shape */
+    bool weighted;
+    const float *pair_weights; /* if weighted */
+    /* [pair_count, hidden]; if weighted [row_count, hidden], zero for a row that has no pair. */
+    void *out;
+    mu_dtype out_dtype;
+} mu_batch;
+
+/* One thread at a time may run a batch, which the caller has checked. The same batch gives the same
+ * bits, whatever the number of threads. Scratch memory is bounded, whatever the batch's size. */
+MU_MUST_USE mu_status mu_compute_run(mu_compute *compute, const mu_batch *batch);
+
+#endif

@@ -1,0 +1,25 @@
+/* Finding a checkpoint under the folders that an operator allowed with --model-dir. */
+#ifndef MU_TENSOR_CATALOG_H
+#define MU_TENSOR_CATALOG_H
+
+#include "tensor/checkpoint.h"
+
+/* Each field may be NULL or empty. */
+typedef struct mu_catalog_query {
+    /* A folder: absolute, or relative to a root. Or "org/name" in a Hugging Face cache under a
+     * root. With a fingerprint it is only the first place to look. */
+    const char *path;
+    /* Has the roots searched for this very checkpoint. */
+    const char *fingerprint;
+    /* Must match. With neither of the above, picks the roots' only checkpoint of this type. */
+    const char *model_type;
+} mu_catalog_query;
+
+/* PERMISSION_DENIED for a path outside `roots`, whether or not it exists. */
+MU_MUST_USE mu_status mu_catalog_open(const mu_strings *roots, const mu_catalog_query *query,
+                                      mu_checkpoint **out);
+
+/* Adds the model_type of each family that can be read. */
+MU_MUST_USE mu_status mu_catalog_model_types(mu_strings *out);
+
+#endif

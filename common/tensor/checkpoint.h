@@ -1,0 +1,32 @@
+/* A Hugging Face safetensors folder, seen as experts. */
+#ifndef MU_TENSOR_CHECKPOINT_H
+#define MU_TENSOR_CHECKPOINT_H
+
+#include "base/memory.h"
+#include "base/strings.h"
+#include "tensor/manifest.h"
+
+/* Once open, it is safe to read from any number of threads. */
+typedef struct mu_checkpoint mu_checkpoint;
+
+/* Reads the configuration and every header, and checks that each expert is there, whole. Opens
+ * only files that the folders `roots` permit (see catalog.h). */
+MU_MUST_USE mu_status mu_checkpoint_open(const mu_strings *roots, const char *folder,
+                                         mu_checkpoint **out);
+void mu_checkpoint_close(mu_checkpoint *checkpoint);
+MU_DEFINE_DROP(mu_checkpoint, mu_checkpoint_close);
+
+const mu_manifest *mu_checkpoint_manifest(const mu_checkpoint *checkpoint);
+
+/* Resolved. */
+const char *mu_checkpoint_folder(const mu_checkpoint *checkpoint);
+
+/* "org/name" for a snapshot in a Hugging Face cache, otherwise the folder's name. */
+const char *mu_checkpoint_name(const mu_checkpoint *checkpoint);
+
+/* Reads `row_count` rows of one matrix from `first_row` on, as stored, and nothing else. */
+MU_MUST_USE mu_status mu_checkpoint_read(const mu_checkpoint *checkpoint, uint32_t layer,
+                                         uint32_t expert, mu_projection projection,
+                                         uint32_t first_row, uint32_t row_count, void *out);
+
+#endif

@@ -1,0 +1,96 @@
+#include "tensor/dtype.h"
+
+#include <stdint.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#define F32_SIGN 0x80000000U
+#define F32_INFINITY 0x7F800000U
+
+typedef union f32_bits {
+    float value;
+    uint32_t bits;
+} f32_bits;
+
+static void widen_f32(const void *values, float *out, size_t count) {
+    memcpy(out, values, count * sizeof *out);
+}
+
+static void narrow_f32(const float *values, void *out, size_t count) {
+    memcpy(out, values, count * sizeof *values);
+}
+
+static void widen_bf16(const void *values, float *out, size_t count) {
+    const uint16_t *halves = values;
+    for (size_t i = 0; i < count; i++)
+        out[i] = (f32_bits){.bits = (uint32_t)halves[i] << 16}.value;
+}
+
+static void narrow_bf16(const float *values, void *out, size_t count) {
+    uint16_t *halves = out;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = (f32_bits){.value = values[i]}.bits;
+        bool nan = (bits & ~F32_SIGN) > F32_INFINITY;
+        halves[i] = (uint16_t)((nan ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+    }
+}
+
+/* f32 and f16 exponents differ by this much, in f32's position. */
+#define F16_REBIAS ((127U - 15) << 23)
+
+static float from_f16(uint16_t half) {
+    uint32_t magnitude = half & 0x7FFFU;
+    f32_bits result = {.bits = (magnitude << 13) + F16_REBIAS};
+    if (magnitude >= 0x7C00)
+        result.bits |= F32_INFINITY;
+    else if (magnitude < 0x400)
+        result.value = (float)magnitude * 0x1p-24F;
+    result.bits |= (half & 0x8000U) << 16;
+    return result.value;
+}
+
+static uint32_t f16_magnitude(f32_bits magnitude) {
+    if (magnitude.bits > F32_INFINITY)
+        return 0x7E00;
+    if (magnitude.value >= 65520.0F)
+        return 0x7C00;
+    /* Beside 0.5 a float's last place is 2^-24, so the addition rounds to a subnormal f16. */
+    if (magnitude.value < 0x1p-14F)
+        return (f32_bits){.value = magnitude.value + 0.5F}.bits - (f32_bits){.value = 0.5F}.bits;
+    return (magnitude.bits - F16_REBIAS + 0xFFF + (magnitude.bits >> 13 & 1)) >> 13;
+}
+
+static void widen_f16(const void *values, float *out, size_t count) {
+    const uint16_t *halves = values;
+    for (size_t i = 0; i < count; i++)
+        out[i] = from_f16(halves[i]);
+}
+
+static void narrow_f16(const float *values, void *out, size_t count) {
+    uint16_t *halves = out;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = (f32_bits){.value = values[i]}.bits;
+        halves[i] = (uint16_t)((bits & F32_SIGN) >> 16 |
+                               f16_magnitude((f32_bits){.bits = bits & ~F32_SIGN}));
+    }
+}
+
+static const mu_dtype_info dtypes[] = {
+    [MU_F32] = {"f32", "F32", 4, widen_f32, narrow_f32},
+    [MU_F16] = {"f16", "F16", 2, widen_f16, narrow_f16},
+    [MU_BF16] = {"bf16", "BF16", 2, widen_bf16, narrow_bf16},
+};
+
+const mu_dtype_info *mu_dtype_lookup(mu_dtype dtype) {
+    return (size_t)dtype < MU_COUNT(dtypes) && dtypes[dtype].name ? &dtypes[dtype] : NULL;
+}
+
+mu_dtype mu_dtype_named(const char *name) {
+    for (size_t i = 0; i < MU_COUNT(dtypes); i++)
+        if (dtypes[i].name && (mu_text_equal(name, dtypes[i].name) ||
+                               mu_text_equal(name, dtypes[i].safetensors_name)))
+            return (mu_dtype)i;
+    return MU_DTYPE_NONE;
+}
