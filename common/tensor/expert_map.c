@@ -1,0 +1,131 @@
+#include "tensor/expert_map.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/path.h"
+#include "base/text.h"
+#include "tensor/weight_files.h"
+
+static const char *const projection_names[MU_PROJECTIONS] = {"gate", "up", "down"};
+
+typedef struct shard_scan {
+    mu_config *config;
+    mu_expert_map *map;
+    const mu_shard *shard;
+} shard_scan;
+
+typedef struct shape_text {
+    char text[80];
+} shape_text;
+
+static shape_text format_shape(const uint64_t *shape, size_t rank) {
+    shape_text result = {""};
+    for (size_t i = 0; i < rank; i++)
+        mu_text_append(result.text, sizeof result.text, "%s%" PRIu64, i ? ", " : "", shape[i]);
+    return result;
+}
+
+static mu_status agree_on_dtype(const mu_stored_tensor *tensor, mu_dtype *shared) {
+    mu_dtype dtype = mu_dtype_named(tensor->dtype);
+    const mu_dtype_info *info = mu_dtype_lookup(dtype);
+    /* Under any other spelling, the tensor's length has not been checked against its shape. */
+    if (!info || !mu_text_equal(tensor->dtype, info->safetensors_name))
+        return MU_ERROR(MU_UNIMPLEMENTED,
+                        "its dtype is %.32s; experts must be BF16, F16 or F32, and not quantised",
+                        tensor->dtype);
+    if (*shared != MU_DTYPE_NONE && *shared != dtype)
+        return MU_ERROR(MU_UNIMPLEMENTED, "mixed dtypes: it is %s, but other experts are %s",
+                        tensor->dtype, mu_dtype_lookup(*shared)->safetensors_name);
+    *shared = dtype;
+    return MU_OK;
+}
+
+static mu_status check_shape(const mu_stored_tensor *tensor, const mu_tensor_place *place,
+                             const mu_manifest *manifest) {
+    if (place->expert >= manifest->experts)
+        return MU_ERROR(MU_INVALID_ARGUMENT, MU_CONFIG_FILE " gives a layer only %u experts",
+                        manifest->experts);
+    bool down = place->role->first == MU_DOWN;
+    uint64_t rows = down ? manifest->shape.hidden : manifest->shape.inner;
+    uint64_t columns = down ? manifest->shape.inner : manifest->shape.hidden;
+    const uint64_t stack[] = {manifest->experts, rows * place->role->projections, columns};
+    const uint64_t *shape = place->stacked ? stack : stack + 1;
+    size_t rank = place->stacked ? 3 : 2;
+    if (tensor->rank != rank || memcmp(tensor->shape, shape, rank * sizeof *shape) != 0)
+        return MU_ERROR(
+            MU_INVALID_ARGUMENT, "its shape is [%s], but " MU_CONFIG_FILE " calls for [%s]",
+            format_shape(tensor->shape, tensor->rank).text, format_shape(shape, rank).text);
+    return MU_OK;
+}
+
+static mu_status record(const shard_scan *scan, const mu_tensor_place *place, uint64_t offset) {
+    const mu_manifest *manifest = &scan->config->manifest;
+    mu_expert_places **layer = &scan->map->layers[place->layer];
+    if (!*layer)
+        MU_TRY(MU_NEW_ARRAY(*layer, manifest->experts));
+    uint64_t end = place->stacked ? manifest->experts : place->expert + 1;
+    for (uint64_t expert = place->expert; expert < end; expert++) {
+        for (uint32_t i = 0; i < place->role->projections; i++) {
+            mu_matrix_place *matrix = &(*layer)[expert].matrices[place->role->first + i];
+            if (matrix->shard)
+                return MU_ERROR(MU_INVALID_ARGUMENT, "the same weights are also in %s",
+                                mu_path_base(matrix->shard->name));
+            *matrix = (mu_matrix_place){scan->shard, offset};
+            offset += mu_projection_bytes(&manifest->shape);
+        }
+    }
+    return MU_OK;
+}
+
+static mu_status visit_tensor(void *context, const mu_stored_tensor *tensor) {
+    const shard_scan *scan = context;
+    mu_manifest *manifest = &scan->config->manifest;
+    mu_tensor_place place;
+    /* Like transformers, pass over layers that the config leaves out, such as a prediction head. */
+    if (!mu_family_place(scan->config->family, tensor->name, &place) ||
+        place.layer >= manifest->layers || !manifest->sparse[place.layer])
+        return MU_OK;
+    MU_TRY(agree_on_dtype(tensor, &manifest->shape.dtype));
+    MU_TRY(check_shape(tensor, &place, manifest));
+    return record(scan, &place, tensor->offset);
+}
+
+static mu_status check_layer(const mu_config *config, const mu_expert_map *map, uint32_t layer) {
+    if (!map->layers[layer])
+        return MU_ERROR(MU_NOT_FOUND,
+                        "layer %u is sparse in " MU_CONFIG_FILE
+                        ", but has no experts: there is no tensor like model.layers.%u.%s",
+                        layer, layer, config->family->layouts[0]->roles[0].name);
+    for (uint32_t expert = 0; expert < config->manifest.experts; expert++)
+        for (size_t i = 0; i < MU_PROJECTIONS; i++)
+            if (!map->layers[layer][expert].matrices[i].shard)
+                return MU_ERROR(MU_NOT_FOUND, "layer %u expert %u: no file has its %s projection",
+                                layer, expert, projection_names[i]);
+    return MU_OK;
+}
+
+mu_status mu_expert_map_read(const mu_strings *roots, const char *folder, mu_config *config,
+                             mu_expert_map *out) {
+    MU_SCOPED(mu_strings_clear) mu_strings names = {0};
+    MU_TRY(mu_weight_files_list(roots, folder, config->weights, &names));
+    MU_TRY(MU_NEW_ARRAY(out->shards, names.count));
+    out->shard_count = names.count;
+    for (size_t i = 0; i < names.count; i++) {
+        shard_scan scan = {config, out, &out->shards[i]};
+        MU_TRY(mu_shard_scan(roots, folder, names.items[i], visit_tensor, &scan, &out->shards[i]));
+    }
+    for (uint32_t layer = 0; layer < config->manifest.layers; layer++)
+        if (config->manifest.sparse[layer])
+            MU_TRY(mu_within(check_layer(config, out, layer), "%s", folder));
+    return MU_OK;
+}
+
+void mu_expert_map_clear(mu_expert_map *map) {
+    for (size_t i = 0; i < map->shard_count; i++)
+        mu_shard_clear(&map->shards[i]);
+    free(map->shards);
+    for (size_t i = 0; i < MU_COUNT(map->layers); i++)
+        free(map->layers[i]);
+    *map = (mu_expert_map){0};
+}

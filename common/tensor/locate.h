@@ -1,0 +1,14 @@
+/* From what a user calls a model to its folder. */
+#ifndef MU_TENSOR_LOCATE_H
+#define MU_TENSOR_LOCATE_H
+
+#include "base/path.h"
+#include "base/strings.h"
+
+/* `path` without slashes at its end, and without a last part that names one of a model's files. */
+MU_MUST_USE mu_status mu_locate_trim(const char *path, mu_path *out);
+
+/* Resolves any form of path that catalog.h accepts. */
+MU_MUST_USE mu_status mu_locate(const mu_strings *roots, const char *path, mu_path *folder);
+
+#endif

@@ -1,0 +1,161 @@
+#include "tensor/safetensors.h"
+
+#include <inttypes.h>
+
+#include "base/file.h"
+#include "base/reader.h"
+#include "base/text.h"
+#include "tensor/json.h"
+
+typedef struct extent {
+    const char *name;
+    uint64_t begin, end; /* in the file */
+} extent;
+
+/* 0 for a type that is newer than this table. */
+static uint64_t bits_of(const char *dtype) {
+    static const struct {
+        const char *name;
+        uint64_t bits;
+    } types[] = {
+        {"BF16", 16},   {"F16", 16},    {"F32", 32},    {"F64", 64},    {"C64", 64},
+        {"BOOL", 8},    {"I8", 8},      {"I16", 16},    {"I32", 32},    {"I64", 64},
+        {"U8", 8},      {"U16", 16},    {"U32", 32},    {"U64", 64},    {"F4", 4},
+        {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8},
+    };
+    for (size_t i = 0; i < MU_COUNT(types); i++)
+        if (mu_text_equal(dtype, types[i].name))
+            return types[i].bits;
+    return 0;
+}
+
+/* Sets where the JSON lies. */
+static mu_status find_header(int fd, uint64_t size, extent *out) {
+    uint8_t start[64];
+    size_t known = (size_t)MU_MIN(size, sizeof start);
+    MU_TRY(mu_file_read_at(fd, 0, known, start));
+    MU_TRY(mu_refuse_lfs_pointer(start, known));
+    mu_reader reader = mu_reader_of(start, known);
+    uint64_t length = 0;
+    MU_TRY(mu_reader_u64(&reader, &length));
+    if (length > MU_MAX_HEADER_BYTES)
+        return MU_ERROR(MU_DATA_LOSS,
+                        "not safetensors, or damaged: the header claims %" PRIu64
+                        " bytes, and the limit is %s",
+                        length, mu_format_bytes(MU_MAX_HEADER_BYTES).text);
+    *out = (extent){"the header", sizeof length, sizeof length + length};
+    if (out->end > size)
+        return MU_ERROR(MU_DATA_LOSS,
+                        "truncated: the header ends at byte %" PRIu64 ", the file at %" PRIu64,
+                        out->end, size);
+    return MU_OK;
+}
+
+static mu_status read_header(int fd, extent place, json_t **out) {
+    size_t length = (size_t)(place.end - place.begin);
+    MU_SCOPED(mu_free_drop) char *text = NULL;
+    MU_TRY(MU_NEW_ARRAY(text, length));
+    MU_TRY(mu_file_read_at(fd, place.begin, length, text));
+    json_error_t error;
+    *out = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    if (!json_is_object(*out))
+        return MU_ERROR(MU_DATA_LOSS, "the header is not valid: %s",
+                        *out ? "it must be a JSON object" : error.text);
+    return MU_OK;
+}
+
+/* Each number is below 2^63. */
+static bool take_numbers(const json_t *array, size_t most, uint64_t *out, size_t *count) {
+    *count = json_array_size(array);
+    if (!json_is_array(array) || *count > most)
+        return false;
+    for (size_t i = 0; i < *count; i++) {
+        const json_t *number = json_array_get(array, i);
+        if (!json_is_integer(number) || json_integer_value(number) < 0)
+            return false;
+        out[i] = (uint64_t)json_integer_value(number);
+    }
+    return true;
+}
+
+static mu_status check_length(const mu_stored_tensor *tensor) {
+    uint64_t bits = bits_of(tensor->dtype);
+    if (bits == 0)
+        return MU_OK;
+    for (size_t i = 0; i < tensor->rank; i++)
+        if (__builtin_mul_overflow(bits, tensor->shape[i], &bits))
+            return MU_ERROR(MU_DATA_LOSS, "the size of its shape overflows");
+    if (bits % 8 != 0 || bits / 8 != tensor->bytes)
+        return MU_ERROR(MU_DATA_LOSS,
+                        "its shape needs %" PRIu64 " bytes of %s, but its offsets span %" PRIu64,
+                        bits / 8, tensor->dtype, tensor->bytes);
+    return MU_OK;
+}
+
+static mu_status describe(const json_t *entry, extent data, mu_stored_tensor *tensor) {
+    tensor->dtype = json_string_value(json_object_get(entry, "dtype"));
+    if (!tensor->dtype)
+        return MU_ERROR(MU_DATA_LOSS, "it has no dtype");
+    if (!take_numbers(json_object_get(entry, "shape"), MU_MAX_RANK, tensor->shape, &tensor->rank))
+        return MU_ERROR(MU_DATA_LOSS, "its shape is not a list of at most %d sizes", MU_MAX_RANK);
+    uint64_t offsets[2];
+    size_t count = 0;
+    if (!take_numbers(json_object_get(entry, "data_offsets"), 2, offsets, &count) || count != 2 ||
+        offsets[0] > offsets[1])
+        return MU_ERROR(MU_DATA_LOSS, "its data_offsets are not a start and an end");
+    tensor->offset = data.begin + offsets[0];
+    tensor->bytes = offsets[1] - offsets[0];
+    MU_TRY(check_length(tensor));
+    if (data.begin + offsets[1] > data.end)
+        return MU_ERROR(MU_DATA_LOSS,
+                        "truncated: it ends at byte %" PRIu64 ", the file at %" PRIu64,
+                        data.begin + offsets[1], data.end);
+    return MU_OK;
+}
+
+static int compare_extents(const void *left, const void *right) {
+    const extent *a = left;
+    const extent *b = right;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+/* The format forbids gaps. They matter here because a header that understates its own length shows
+ * in no other way, and would shift every weight. */
+static mu_status check_tiling(extent *extents, size_t count, uint64_t size) {
+    qsort(extents, count, sizeof *extents, compare_extents);
+    for (size_t i = 0; i + 1 < count; i++)
+        if (extents[i + 1].begin < extents[i].end)
+            return MU_ERROR(MU_DATA_LOSS, "%.120s overlaps %.120s", extents[i].name,
+                            extents[i + 1].name);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t next = i + 1 < count ? extents[i + 1].begin : size;
+        if (next > extents[i].end)
+            return MU_ERROR(MU_DATA_LOSS, "%" PRIu64 " bytes after %.120s belong to no tensor",
+                            next - extents[i].end, extents[i].name);
+    }
+    return MU_OK;
+}
+
+mu_status mu_safetensors_scan(int fd, uint64_t size, mu_tensor_visitor *visit, void *context) {
+    extent place;
+    MU_TRY(find_header(fd, size, &place));
+    MU_SCOPED(json_t_drop) json_t *header = NULL;
+    MU_TRY(read_header(fd, place, &header));
+    json_object_del(header, "__metadata__");
+
+    MU_SCOPED(mu_free_drop) extent *extents = NULL;
+    MU_TRY(MU_NEW_ARRAY(extents, 1 + json_object_size(header)));
+    size_t count = 0;
+    extents[count++] = place;
+    const extent data = {"the data", place.end, size};
+    for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
+        mu_stored_tensor tensor = {.name = json_object_iter_key(at)};
+        MU_TRY(
+            mu_within(describe(json_object_iter_value(at), data, &tensor), "%.120s", tensor.name));
+        MU_TRY(mu_within(visit(context, &tensor), "%.120s", tensor.name));
+        extents[count++] = (extent){tensor.name, tensor.offset, tensor.offset + tensor.bytes};
+    }
+    return check_tiling(extents, count, size);
+}

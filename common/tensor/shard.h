@@ -1,0 +1,29 @@
+/* One file of weights. It holds no descriptor: each use opens the file afresh, and finds out if it
+ * is still the one whose header was read. */
+#ifndef MU_TENSOR_SHARD_H
+#define MU_TENSOR_SHARD_H
+
+#include <time.h>
+
+#include "base/strings.h"
+#include "tensor/safetensors.h"
+
+/* Zeroed is empty. Once scanned it is safe to use from any thread. */
+typedef struct mu_shard {
+    char *name; /* for messages: a blob's own name says nothing */
+    char *path; /* resolved */
+    uint64_t inode;
+    uint64_t size;
+    struct timespec modified;
+} mu_shard;
+
+/* Visits the tensors of the file `name`. The caller clears `out`, even after a failure. */
+MU_MUST_USE mu_status mu_shard_scan(const mu_strings *roots, const char *folder, const char *name,
+                                    mu_tensor_visitor *visit, void *context, mu_shard *out);
+void mu_shard_clear(mu_shard *shard);
+
+/* Both are DATA_LOSS if the file has changed since it was scanned. The caller closes `*fd`. */
+MU_MUST_USE mu_status mu_shard_open(const mu_shard *shard, int *fd);
+MU_MUST_USE mu_status mu_shard_read(const mu_shard *shard, uint64_t offset, size_t size, void *out);
+
+#endif
