@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/strings.h"
+#include "kernels/pool.h"
 #include "tensor/manifest.h"
 
 /* The kernels that suit this CPU, a pool of threads, and scratch memory. */
@@ -17,6 +18,12 @@ typedef struct mu_expert mu_expert;
 MU_MUST_USE mu_status mu_compute_create(uint32_t threads, mu_compute **out);
 void mu_compute_destroy(mu_compute *compute);
 MU_DEFINE_DROP(mu_compute, mu_compute_destroy);
+
+/* The same, with the set of kernels called `isa`, whatever MUSTER_ISA says. */
+MU_MUST_USE mu_status mu_compute_create_for(const char *isa, uint32_t threads, mu_compute **out);
+
+/* The threads, to borrow between batches. */
+mu_pool *mu_compute_pool(mu_compute *compute);
 
 /* The kernels in use: "avx2". */
 const char *mu_compute_isa(const mu_compute *compute);

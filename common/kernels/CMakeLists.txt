@@ -1,0 +1,16 @@
+add_library(mu_kernels STATIC
+  arena.c compute.c dispatch.c expert.c matrix.c plan.c pool.c product.c wave.c
+  reference/reference.c)
+target_link_libraries(mu_kernels PUBLIC mu_tensor)
+
+# Only these files get an instruction set's flags, so that one binary runs on every CPU.
+function(muster_kernel_set flags)
+  target_sources(mu_kernels PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${flags}")
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  muster_kernel_set("-mavx2;-mfma;-mf16c"
+    avx2/activate.c avx2/multiply.c avx2/probes.c avx2/rows.c)
+  muster_kernel_set("-mavx512f;-mavx512bw;-mavx512bf16" avx512/multiply.c avx512/probes.c)
+endif()

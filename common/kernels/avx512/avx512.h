@@ -1,0 +1,15 @@
+/* Kernels for x86-64 with AVX-512 F, BW and BF16. Call nothing here on another CPU. */
+#ifndef MU_KERNELS_AVX512_H
+#define MU_KERNELS_AVX512_H
+
+#include "kernels/kernels.h"
+
+void mu_avx512_install_products(mu_kernels *kernels);
+void mu_avx512_install_probes(mu_kernels *kernels);
+
+static inline void mu_avx512_install(mu_kernels *kernels) {
+    mu_avx512_install_products(kernels);
+    mu_avx512_install_probes(kernels);
+}
+
+#endif

@@ -1,0 +1,20 @@
+/* An expert as the kernels see it. */
+#ifndef MU_KERNELS_EXPERT_H
+#define MU_KERNELS_EXPERT_H
+
+#include "kernels/arena.h"
+#include "kernels/compute.h"
+#include "kernels/matrix.h"
+
+struct mu_expert {
+    mu_expert_shape shape;
+    mu_matrix gate_up; /* each panel has rows of gate in its first half, and of up in its second */
+    mu_matrix down;
+    mu_block memory;
+};
+
+/* mu_expert_create, with memory from `arena`. */
+MU_MUST_USE mu_status mu_expert_pack(mu_arena *arena, const mu_expert_shape *shape,
+                                     mu_expert_source source, void *context, mu_expert **out);
+
+#endif

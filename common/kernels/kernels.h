@@ -1,0 +1,65 @@
+/* The routines that an instruction set may replace. All are safe from any thread. */
+#ifndef MU_KERNELS_KERNELS_H
+#define MU_KERNELS_KERNELS_H
+
+#include "kernels/sizes.h"
+#include "tensor/manifest.h"
+
+enum {
+    MU_KERNEL_DTYPES = MU_BF16 + 1,
+    MU_KERNEL_ACTIVATIONS = MU_ACTIVATION_RELU + 1,
+};
+
+/* A few rows times one slice of a panel (see matrix.h). */
+typedef struct mu_tile {
+    const unsigned char *weights;
+    size_t steps;
+    size_t step_bytes;
+    const void *rows; /* [row_count, MU_SLICE] of the operand's type */
+    size_t row_count;
+    float *sums;  /* [row_count, MU_PANEL], on a cache line */
+    bool resumed; /* whether to add to the sums, rather than set them */
+    /* Weights that a later tile needs, to prefetch at `ahead_bytes` a step. They need not exist. */
+    uintptr_t ahead;
+    size_t ahead_bytes;
+} mu_tile;
+
+/* How one type of weights is multiplied by one type of rows. */
+typedef struct mu_product {
+    void (*multiply)(const mu_tile *tile);
+    mu_dtype operand; /* what rows are turned into first: f32, or their own type */
+    size_t tile_rows; /* the most in a tile */
+} mu_product;
+
+/* Sets out[row][i] to activation(gate[row][i]) * up[row][i], for i below MU_HALF_PANEL. Rows are
+ * MU_PANEL apart in `gate` and `up`, and MU_HALF_PANEL apart in `out`. */
+typedef void (*mu_activate)(const float *gate, const float *up, size_t rows, float *out);
+
+/* Loops that find the limits of the machine, for a benchmark to compare the kernels with. */
+typedef struct mu_probes {
+    /* Does nothing but f32 multiply-adds. Returns the count of operations, two for each. */
+    uint64_t (*multiply_add)(uint64_t rounds);
+    /* Reads `size` bytes as `streams` equal parts side by side, prefetching `distance` bytes ahead
+     * unless that is 0. A part is a multiple of 256 bytes. Returns the XOR of all 64-bit words. */
+    uint64_t (*read)(const void *data, size_t size, size_t streams, size_t distance);
+} mu_probes;
+
+typedef struct mu_kernels {
+    const char *isa;
+    mu_product products[MU_KERNEL_DTYPES][MU_KERNEL_DTYPES]; /* by weights, then rows */
+    mu_activate activate[MU_KERNEL_ACTIVATIONS];
+    void (*widen[MU_KERNEL_DTYPES])(const void *values, float *out, size_t count);
+    void (*narrow[MU_KERNEL_DTYPES])(const float *values, void *out, size_t count);
+    void (*add_scaled)(const float *values, float scale, float *sums, size_t count);
+    mu_probes probes; /* NULL in the reference */
+} mu_kernels;
+
+/* Has weights of type `weights` multiply rows of every type in f32. */
+static inline void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights,
+                                              void (*multiply)(const mu_tile *tile),
+                                              size_t tile_rows) {
+    for (size_t rows = 0; rows < MU_KERNEL_DTYPES; rows++)
+        kernels->products[weights][rows] = (mu_product){multiply, MU_F32, tile_rows};
+}
+
+#endif

@@ -1,0 +1,38 @@
+#include "kernels/product.h"
+
+#include <string.h>
+
+void mu_operand_finish(const mu_operand *operand, size_t columns) {
+    if (columns % 2)
+        for (size_t row = 0; row < operand->rows; row++)
+            memset(mu_operand_at(operand, row, columns), 0, operand->value_bytes);
+}
+
+void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t panel,
+                      const mu_operand *operand, const void *next, float *sums) {
+    size_t tiles = mu_divide_up(operand->rows, product->tile_rows);
+    size_t slice_steps = MU_SLICE / matrix->step_inputs;
+    size_t least_rows = operand->rows / tiles;
+    size_t taller_tiles = operand->rows % tiles;
+    mu_tile tile = {
+        .weights = mu_panel_data(matrix, panel),
+        .step_bytes = mu_panel_width(matrix, panel) * matrix->lane_bytes,
+    };
+    tile.ahead_bytes = mu_round_up(mu_divide_up(tile.step_bytes, tiles), 2);
+
+    for (size_t column = 0, left = matrix->steps; left > 0; column += MU_SLICE) {
+        tile.steps = MU_MIN(slice_steps, left);
+        left -= tile.steps;
+        const unsigned char *end = tile.weights + tile.steps * tile.step_bytes;
+        tile.ahead = (uintptr_t)(left > 0 ? end : next);
+        for (size_t i = 0, row = 0; i < tiles; i++, row += tile.row_count) {
+            tile.row_count = least_rows + (i < taller_tiles);
+            tile.rows = mu_operand_at(operand, row, column);
+            tile.sums = sums + row * MU_PANEL;
+            product->multiply(&tile);
+            tile.ahead += tile.steps * tile.ahead_bytes;
+        }
+        tile.weights = end;
+        tile.resumed = true;
+    }
+}

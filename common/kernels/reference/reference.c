@@ -1,0 +1,100 @@
+#include "kernels/reference/reference.h"
+
+#include <math.h>
+
+enum {
+    TILE_ROWS = 16,
+    MOST_STEP_INPUTS = 2,
+};
+
+static inline void multiply(const mu_tile *tile, mu_dtype dtype, size_t step_inputs) {
+    const mu_dtype_info *type = mu_dtype_lookup(dtype);
+    const float *rows = tile->rows;
+    float sums[TILE_ROWS][MU_PANEL] = {0};
+    for (size_t step = 0; step < tile->steps; step++) {
+        float weights[MU_PANEL * MOST_STEP_INPUTS];
+        type->widen(tile->weights + step * tile->step_bytes, weights, MU_PANEL * step_inputs);
+        for (size_t row = 0; row < tile->row_count; row++) {
+            const float *inputs = &rows[row * MU_SLICE + step * step_inputs];
+            for (size_t i = 0; i < step_inputs; i++)
+                for (size_t lane = 0; lane < MU_PANEL; lane++)
+                    sums[row][lane] += weights[lane * step_inputs + i] * inputs[i];
+        }
+    }
+    for (size_t row = 0; row < tile->row_count; row++) {
+        float *out = &tile->sums[row * MU_PANEL];
+        for (size_t lane = 0; lane < MU_PANEL; lane++)
+            out[lane] = tile->resumed ? out[lane] + sums[row][lane] : sums[row][lane];
+    }
+}
+
+static void multiply_f32(const mu_tile *tile) {
+    multiply(tile, MU_F32, 1);
+}
+
+static void multiply_f16(const mu_tile *tile) {
+    multiply(tile, MU_F16, 1);
+}
+
+static void multiply_bf16(const mu_tile *tile) {
+    multiply(tile, MU_BF16, 2);
+}
+
+static float silu(float x) {
+    return x / (1 + expf(-x));
+}
+
+static float gelu(float x) {
+    return 0.5F * x * erfcf(-x * (float)M_SQRT1_2);
+}
+
+static float gelu_tanh(float x) {
+    return 0.5F * x * (1 + tanhf((float)(M_2_SQRTPI * M_SQRT1_2) * (x + 0.044715F * x * x * x)));
+}
+
+static float relu(float x) {
+    return x < 0 ? 0 : x;
+}
+
+static inline void activate(float (*function)(float), const float *gate, const float *up,
+                            size_t rows, float *out) {
+    for (size_t row = 0; row < rows; row++, gate += MU_PANEL, up += MU_PANEL, out += MU_HALF_PANEL)
+        for (size_t i = 0; i < MU_HALF_PANEL; i++)
+            out[i] = function(gate[i]) * up[i];
+}
+
+static void activate_silu(const float *gate, const float *up, size_t rows, float *out) {
+    activate(silu, gate, up, rows, out);
+}
+
+static void activate_gelu(const float *gate, const float *up, size_t rows, float *out) {
+    activate(gelu, gate, up, rows, out);
+}
+
+static void activate_gelu_tanh(const float *gate, const float *up, size_t rows, float *out) {
+    activate(gelu_tanh, gate, up, rows, out);
+}
+
+static void activate_relu(const float *gate, const float *up, size_t rows, float *out) {
+    activate(relu, gate, up, rows, out);
+}
+
+static void add_scaled(const float *values, float scale, float *sums, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        sums[i] += scale * values[i];
+}
+
+void mu_reference_install(mu_kernels *kernels) {
+    mu_kernels_set_f32_product(kernels, MU_F32, multiply_f32, TILE_ROWS);
+    mu_kernels_set_f32_product(kernels, MU_F16, multiply_f16, TILE_ROWS);
+    mu_kernels_set_f32_product(kernels, MU_BF16, multiply_bf16, TILE_ROWS);
+    kernels->activate[MU_ACTIVATION_SILU] = activate_silu;
+    kernels->activate[MU_ACTIVATION_GELU] = activate_gelu;
+    kernels->activate[MU_ACTIVATION_GELU_TANH] = activate_gelu_tanh;
+    kernels->activate[MU_ACTIVATION_RELU] = activate_relu;
+    for (mu_dtype dtype = MU_F32; dtype <= MU_BF16; dtype++) {
+        kernels->widen[dtype] = mu_dtype_lookup(dtype)->widen;
+        kernels->narrow[dtype] = mu_dtype_lookup(dtype)->narrow;
+    }
+    kernels->add_scaled = add_scaled;
+}

@@ -1,0 +1,23 @@
+/* The sizes that the packed layouts and the kernels agree on. */
+#ifndef MU_KERNELS_SIZES_H
+#define MU_KERNELS_SIZES_H
+
+#include <stddef.h>
+
+enum {
+    MU_CACHE_LINE = 64,
+    MU_PANEL = 32, /* outputs that are stored, and computed, side by side */
+    MU_HALF_PANEL = MU_PANEL / 2,
+    MU_SLICE = 256,      /* inputs in one pass: this much of a panel stays in the L1 cache */
+    MU_GROUP_ROWS = 128, /* the most rows that share one reading of an expert's weights */
+};
+
+static inline size_t mu_divide_up(size_t count, size_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+static inline size_t mu_round_up(size_t count, size_t unit) {
+    return mu_divide_up(count, unit) * unit;
+}
+
+#endif

@@ -1,0 +1,28 @@
+/* Computing groups of pairs, as many at a time as the scratch memory holds. */
+#ifndef MU_KERNELS_WAVE_H
+#define MU_KERNELS_WAVE_H
+
+#include "kernels/plan.h"
+#include "kernels/pool.h"
+#include "kernels/product.h"
+
+#define MU_WAVE_BYTES (6 * MU_MIB)
+
+enum {
+    MU_WAVE_GROUPS = 256
+};
+
+/* What the waves of one batch share. All of it is borrowed. */
+typedef struct mu_job {
+    const mu_batch *batch;
+    const mu_kernels *kernels;
+    mu_pool *pool;          /* NULL to use the calling thread alone */
+    unsigned char *scratch; /* MU_WAVE_BYTES, on a cache line */
+    mu_row_range rows;
+    float *totals; /* if the batch is weighted, [rows, hidden] to add to */
+} mu_job;
+
+/* Computes the plan's pairs, into the job's totals or else the batch's output. */
+void mu_waves_run(const mu_job *job, const mu_plan *plan);
+
+#endif

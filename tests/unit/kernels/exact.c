@@ -1,0 +1,74 @@
+#include "exact.h"
+
+#include <math.h>
+
+#include "support/testing.h"
+
+double *exact_widen(mu_dtype dtype, const void *values, size_t count) {
+    MU_SCOPED(mu_free_drop) float *floats = NULL;
+    double *out = NULL;
+    assert_ok(MU_NEW_ARRAY(floats, count));
+    assert_ok(MU_NEW_ARRAY(out, count));
+    mu_dtype_lookup(dtype)->widen(values, floats, count);
+    for (size_t i = 0; i < count; i++)
+        out[i] = floats[i];
+    return out;
+}
+
+double exact_activation(mu_activation activation, double x) {
+    switch (activation) {
+    case MU_ACTIVATION_SILU:
+        return x / (1 + exp(-x));
+    case MU_ACTIVATION_GELU:
+        return x / 2 * (1 + erf(x / sqrt(2)));
+    case MU_ACTIVATION_GELU_TANH:
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * pow(x, 3))));
+    case MU_ACTIVATION_RELU:
+        break;
+    }
+    return x < 0 ? 0 : x;
+}
+
+static double dot(const double *a, const double *b, size_t count) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += a[i] * b[i];
+    return sum;
+}
+
+static void add_expert(const trial *self, size_t expert, const double *rows, double *out) {
+    const trial_spec *spec = &self->spec;
+    size_t hidden = spec->shape.hidden;
+    size_t inner = spec->shape.inner;
+    double *weights[MU_PROJECTIONS];
+    for (size_t i = 0; i < MU_PROJECTIONS; i++)
+        weights[i] =
+            exact_widen(spec->shape.dtype, self->experts[expert].matrices[i], hidden * inner);
+    MU_SCOPED(mu_free_drop) double *middle = NULL;
+    assert_ok(MU_NEW_ARRAY(middle, inner));
+
+    for (size_t pair = 0; pair < spec->pairs; pair++) {
+        if (self->pair_experts[pair] != expert)
+            continue;
+        const double *row = rows + self->pair_rows[pair] * hidden;
+        for (size_t i = 0; i < inner; i++) {
+            double gate = dot(weights[MU_GATE] + i * hidden, row, hidden);
+            double up = dot(weights[MU_UP] + i * hidden, row, hidden);
+            middle[i] = exact_activation(spec->shape.activation, gate) * up;
+        }
+        double scale = spec->weighted ? self->pair_weights[pair] : 1;
+        double *sums = out + (spec->weighted ? self->pair_rows[pair] : pair) * hidden;
+        for (size_t i = 0; i < hidden; i++)
+            sums[i] += scale * dot(weights[MU_DOWN] + i * inner, middle, inner);
+    }
+    for (size_t i = 0; i < MU_PROJECTIONS; i++)
+        free(weights[i]);
+}
+
+void exact_add_batch(const trial *self, double *out) {
+    const trial_spec *spec = &self->spec;
+    MU_SCOPED(mu_free_drop)
+    double *rows = exact_widen(spec->row_dtype, self->rows, spec->rows * spec->shape.hidden);
+    for (size_t expert = 0; expert < spec->experts; expert++)
+        add_expert(self, expert, rows, out);
+}
