@@ -22,8 +22,7 @@ mu_status mu_file_open(const char *path, int *fd, uint64_t *size) {
     if (!S_ISREG(info.st_mode))
         return MU_ERROR(MU_INVALID_ARGUMENT, "%s is not a regular file", path);
     *size = (uint64_t)info.st_size;
-    *fd = opened;
-    opened = -1;
+    *fd = mu_fd_take(&opened);
     return MU_OK;
 }
 
@@ -140,8 +139,7 @@ mu_status mu_folder_claim(const char *path, int *fd) {
                         "--state-dir",
                         path);
     }
-    *fd = folder;
-    folder = -1;
+    *fd = mu_fd_take(&folder);
     return MU_OK;
 }
 

@@ -23,12 +23,14 @@
 #define MU_SCOPED(drop) __attribute__((cleanup(drop)))
 
 /* Defines `type`_drop for MU_SCOPED, which passes a pointer that is not NULL to `destroy`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot stand in parentheses. */
 #define MU_DEFINE_DROP(type, destroy)                                         \
     __attribute__((unused)) static inline void type##_drop(type **variable) { \
         if (*variable)                                                        \
             destroy(*variable);                                               \
     }                                                                         \
     struct mu_swallow_semicolon
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Moves a pointer out of a variable, leaving NULL. */
 #define MU_TAKE(variable)                        \
@@ -62,6 +64,13 @@ void mu_free_drop(void *variable);
 
 /* For MU_SCOPED: closes a descriptor that is not negative. */
 void mu_fd_drop(const int *fd);
+
+/* Moves a descriptor out of a variable, leaving -1. */
+static inline int mu_fd_take(int *fd) {
+    int taken = *fd;
+    *fd = -1;
+    return taken;
+}
 
 /* Has malloc reuse big blocks rather than map each afresh: page faults are otherwise the main cost
  * of a big message. Affects the whole process, so only a main() calls it. */

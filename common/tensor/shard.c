@@ -61,8 +61,7 @@ mu_status mu_shard_open(const mu_shard *shard, int *fd) {
         return MU_ERROR(MU_DATA_LOSS, "%s has been removed since it was opened", shard->name);
     MU_TRY(status);
     MU_TRY(check_unchanged(shard, opened));
-    *fd = opened;
-    opened = -1;
+    *fd = mu_fd_take(&opened);
     return MU_OK;
 }
 
