@@ -1,0 +1,192 @@
+# shellcheck shell=bash
+# What the scripts share: installing what is missing, and building. Progress goes to standard error.
+
+set -euo pipefail
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
+venv=$root/.venv
+
+# For each purpose: its Debian packages, and the programs that stand for them on other systems.
+declare -rA packages=(
+    [build]="build-essential cmake ninja-build pkg-config libgrpc-dev libprotobuf-c-dev
+        protobuf-c-compiler protobuf-compiler libprotobuf-dev nanopb libnanopb-dev python3-protobuf
+        libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev"
+    [python]="python3-venv ca-certificates"
+    [test]="libcmocka-dev iproute2 openssl git curl"
+    [lint]="clang-format clang-tidy shellcheck git"
+    [go]="golang-go"
+)
+declare -rA programs=(
+    [build]="cc cmake ninja pkg-config protoc protoc-gen-c"
+    [python]="python3"
+    [test]="ip openssl git curl"
+    [lint]="clang-format clang-tidy shellcheck git"
+    [go]="go"
+)
+
+say() {
+    printf '==> %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "${0##*/}" "$*" >&2
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+# Prints the comment at the top of the running script, and exits.
+usage() {
+    sed -n '1d; /^#/!q; s/^# \?//p' "$0"
+    exit 0
+}
+
+usage_error() {
+    printf "%s: %s\nTry '%s --help'.\n" "${0##*/}" "$*" "$0" >&2
+    exit 2
+}
+
+expect_no_arguments() {
+    case ${1-} in
+    '') ;;
+    -h | --help) usage ;;
+    *) usage_error "unexpected argument '$1'" ;;
+    esac
+}
+
+is_supported_system() (
+    [[ -r /etc/os-release ]] || return 1
+    # shellcheck source=/dev/null
+    . /etc/os-release
+    case ${ID-} in
+    debian) dpkg --compare-versions "${VERSION_ID-12}" ge 12 ;; # testing has no number
+    ubuntu) dpkg --compare-versions "${VERSION_ID-0}" ge 24.04 ;;
+    *) return 1 ;;
+    esac
+)
+
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+    if ((EUID != 0)); then
+        has sudo || die "there is no sudo; as root, run: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "Installing $*"
+    # One stale source fails the update, though the packages may well be in another.
+    "${apt[@]}" update >&2 || true
+    "${apt[@]}" install -y --no-install-recommends "$@" >&2 ||
+        die "could not install packages; as root, run: apt-get install $*"
+}
+
+# install_packages PURPOSE...
+install_packages() {
+    local purpose name wanted=() missing=()
+    for purpose; do
+        for name in ${packages[$purpose]}; do wanted+=("$name"); done
+    done
+    if is_supported_system; then
+        for name in "${wanted[@]}"; do
+            [[ $(dpkg-query -Wf '${db:Status-Status}\n' "$name" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+                missing+=("$name")
+        done
+        ((${#missing[@]} == 0)) || apt_install "${missing[@]}"
+        return
+    fi
+    say "Packages are installed only on Debian 12+ and Ubuntu 24.04+." \
+        "This system needs its own equivalents of: ${wanted[*]}"
+    for purpose; do
+        for name in ${programs[$purpose]}; do has "$name" || missing+=("$name"); done
+    done
+    ((${#missing[@]} == 0)) || die "these programs are missing: ${missing[*]}"
+}
+
+# A virtual environment dies when its checkout moves or the system's Python is upgraded.
+create_venv() {
+    local python=/usr/bin/python3 home=$venv/.muster-checkout
+    [[ -x $python ]] || python=python3
+    if [[ -e $home && $(<"$home") != "$root" ]] || ! "$venv/bin/python" -c 'import pip' 2>/dev/null; then
+        say "Making a Python environment in $venv"
+        "$python" -m venv --clear "$venv"
+    fi
+    printf '%s\n' "$root" >"$home"
+}
+
+# uv is many times faster than pip, but does not read its settings. This passes them on, and fails
+# if there is one that it cannot.
+uv_install() (
+    local key value
+    while IFS='=' read -r key value; do
+        value=${value#\'} value=${value%\'}
+        case ${key##*.} in
+        index-url) export UV_DEFAULT_INDEX=$value ;;
+        find-links) export UV_FIND_LINKS=$value ;;
+        cert) export SSL_CERT_FILE=$value ;;
+        timeout | default-timeout) export UV_HTTP_TIMEOUT=${value%.*} ;;
+        no-cache-dir) export UV_NO_CACHE=1 ;;
+        disable-pip-version-check | root-user-action | break-system-packages | require-virtualenv) ;;
+        *) return 1 ;;
+        esac
+    done < <("$venv/bin/python" -m pip config list | sort -r) # so that variables come last and win
+    [[ -x $venv/bin/uv ]] || "$venv/bin/python" -m pip install --quiet --only-binary :all: uv || return
+    "$venv/bin/uv" pip install --python "$venv/bin/python" --reinstall-package muster-ml "$@"
+)
+
+# install_python EXTRA: installs the package, unless nothing that shapes it has changed.
+install_python() {
+    create_venv
+    local stamp=$venv/.muster-$1 inputs
+    inputs=$(cd "$root" && find pyproject.toml proto -type f -exec sha256sum {} + | sort)
+    [[ -e $stamp && $(<"$stamp") == "$inputs" ]] && return
+    say "Installing the Python package with its '$1' extra"
+    (cd "$root" && { uv_install -e ".[$1]" || "$venv/bin/python" -m pip install -e ".[$1]"; }) >&2 ||
+        die "could not install the Python packages"
+    printf '%s\n' "$inputs" >"$stamp"
+}
+
+grpcurl_from_conda() {
+    local conda
+    for conda in micromamba mamba conda; do
+        has "$conda" || continue
+        rm -rf "$venv/grpcurl"
+        "$conda" create --yes --quiet --prefix "$venv/grpcurl" --override-channels -c conda-forge grpcurl &&
+            ln -sf ../grpcurl/bin/grpcurl "$venv/bin/grpcurl" && return
+    done
+    return 1
+}
+
+# This release builds with Debian 12's Go, which checks it against the public checksum database.
+grpcurl_from_source() (
+    has go || install_packages go
+    GOBIN=$venv/bin go install github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.8.9
+)
+
+# Debian does not package grpcurl. Needs the virtual environment.
+install_grpcurl() {
+    if has grpcurl || [[ -x $venv/bin/grpcurl ]]; then return; fi
+    say "Installing grpcurl"
+    if grpcurl_from_conda >&2 || grpcurl_from_source >&2; then return; fi
+    [[ ${CI-} != true ]] || die "grpcurl could not be installed, and CI may not skip its tests"
+    say "grpcurl could not be installed, so its tests will be skipped; put it on PATH to run them"
+}
+
+# configure PRESET ON|OFF: with or without the tests.
+configure() {
+    (cd "$root" && cmake --preset "$1" --log-level=WARNING -DMUSTER_BUILD_TESTS="$2") >&2
+}
+
+# build_all PRESET
+build_all() {
+    say "Building everything ($1)"
+    configure "$1" ON
+    cmake --build "$root/build/$1" >&2
+}
+
+build_programs() {
+    say "Building the programs"
+    local tests=OFF
+    if pkg-config --exists cmocka; then tests=ON; fi
+    configure release "$tests"
+    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker >&2
+}
