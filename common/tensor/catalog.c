@@ -23,9 +23,10 @@ typedef struct hunt {
     mu_strings resolved_roots;
     mu_path name; /* of the hinted model */
     mu_strings tried;
-    mu_checkpoint *found;
-    mu_strings rivals; /* the folders of other checkpoints that match as well as `found` */
-    mu_status cause;   /* why the likeliest folder would not do */
+    mu_strings matches;      /* a folder for each different checkpoint that matches */
+    mu_strings fingerprints; /* of those */
+    mu_checkpoint *found;    /* the first of them */
+    mu_status cause;         /* why the likeliest folder would not do */
     likeness cause_likeness;
     bool cut_short;
 } hunt;
@@ -33,7 +34,8 @@ typedef struct hunt {
 static void hunt_drop(hunt *state) {
     mu_strings_clear(&state->resolved_roots);
     mu_strings_clear(&state->tried);
-    mu_strings_clear(&state->rivals);
+    mu_strings_clear(&state->matches);
+    mu_strings_clear(&state->fingerprints);
     mu_checkpoint_close(state->found);
 }
 
@@ -74,11 +76,13 @@ static mu_status try_folder(hunt *state, const char *folder) {
     MU_TRY(mu_strings_add(&state->tried, folder));
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
     MU_TRY(open_matching(state->roots, folder, state->query, &checkpoint));
+    const char *fingerprint = mu_checkpoint_manifest(checkpoint)->fingerprint;
+    if (mu_strings_contain(state->fingerprints.items, state->fingerprints.count, fingerprint))
+        return MU_OK;
+    MU_TRY(mu_strings_add(&state->fingerprints, fingerprint));
+    MU_TRY(mu_strings_add(&state->matches, folder));
     if (!state->found)
         state->found = MU_TAKE(checkpoint);
-    else if (!mu_text_equal(mu_checkpoint_manifest(state->found)->fingerprint,
-                            mu_checkpoint_manifest(checkpoint)->fingerprint))
-        MU_TRY(mu_strings_add(&state->rivals, folder));
     return MU_OK;
 }
 
@@ -137,11 +141,13 @@ static mu_status report_absence(const hunt *state) {
                     mu_failed(state->cause) ? "; " : "", state->cause.message);
 }
 
-static mu_status report_rivals(const hunt *state) {
-    return MU_ERROR(MU_FAILED_PRECONDITION,
-                    "%zu different checkpoints match, so give the path of one: %.200s, %s",
-                    state->rivals.count + 1, mu_checkpoint_folder(state->found),
-                    mu_format_list(state->rivals.items, state->rivals.count).text);
+static mu_status report_ambiguity(const mu_strings *matches) {
+    mu_status status =
+        MU_ERROR(MU_FAILED_PRECONDITION, "%zu different checkpoints match, so give the path of one",
+                 matches->count);
+    for (size_t i = 0; i < matches->count; i++)
+        status = MU_ERROR(status.code, "%s%s %s", status.message, i ? "," : ":", matches->items[i]);
+    return status;
 }
 
 static mu_status search_roots(const mu_strings *roots, const mu_catalog_query *query,
@@ -157,8 +163,8 @@ static mu_status search_roots(const mu_strings *roots, const mu_catalog_query *q
         MU_TRY(mu_search(state.resolved_roots.items[i], visit_folder, &state, &state.cut_short));
     if (!state.found)
         return report_absence(&state);
-    if (state.rivals.count > 0)
-        return report_rivals(&state);
+    if (state.matches.count > 1)
+        return report_ambiguity(&state.matches);
     *out = MU_TAKE(state.found);
     return MU_OK;
 }
