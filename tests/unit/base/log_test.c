@@ -1,0 +1,37 @@
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "support/testing.h"
+
+TEST(a_log_writes_one_clean_line_for_each_entry_at_or_above_its_level) {
+    char text[256] = "";
+    mu_log log = {.file = fmemopen(text, sizeof text, "w"), MU_LOG_WARNING, "worker"};
+    mu_log_write(&log, MU_LOG_INFO, "unseen");
+    mu_log_write(&(mu_log){0}, MU_LOG_ERROR, "unseen");
+    mu_log_write(&log, MU_LOG_WARNING, "peer %s", "a\nforged line");
+    assert_int_equal(fclose(log.file), 0);
+    assert_string_equal(text + strlen("2031-05-04T17:00:00Z"),
+                        " worker warning: peer a?forged line\n");
+}
+
+TEST(levels_are_parsed_by_name) {
+    mu_log_level level = MU_LOG_DEBUG;
+    assert_ok(mu_log_parse_level("error", &level));
+    assert_int_equal(level, MU_LOG_ERROR);
+    assert_fails(mu_log_parse_level("loud", &level), MU_INVALID_ARGUMENT, "'loud' is not debug");
+}
+
+TEST(dates_are_in_utc) {
+    assert_string_equal(mu_format_date(1000000000).text, "2001-09-09T01:46:40Z");
+    assert_string_equal(mu_format_date(INT64_MAX).text, "an impossible date");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_log_writes_one_clean_line_for_each_entry_at_or_above_its_level),
+        cmocka_unit_test(levels_are_parsed_by_name),
+        cmocka_unit_test(dates_are_in_utc),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
