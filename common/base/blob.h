@@ -23,4 +23,13 @@ void mu_blob_release(mu_blob *blob);
 
 MU_DEFINE_DROP(mu_blob, mu_blob_release);
 
+/* NULL counts as an empty blob. */
+static inline size_t mu_blob_size(const mu_blob *blob) {
+    return blob ? blob->size : 0;
+}
+
+static inline void *mu_blob_data(mu_blob *blob) {
+    return blob ? blob->data : NULL;
+}
+
 #endif

@@ -74,13 +74,21 @@ bool mu_text_is_printable(const char *text) {
     return true;
 }
 
-void mu_text_clean(char *text) {
+static void clean_except(char *text, const char *kept) {
     while (*text) {
-        size_t length = printable_length(text);
+        size_t length = strchr(kept, *text) ? 1 : printable_length(text);
         if (length == 0)
             *text++ = '?';
         text += length;
     }
+}
+
+void mu_text_clean(char *text) {
+    clean_except(text, "");
+}
+
+void mu_text_clean_lines(char *text) {
+    clean_except(text, "\r\n");
 }
 
 void mu_text_trim(char *text) {

@@ -34,6 +34,9 @@ bool mu_text_is_printable(const char *text);
 /* Makes `text` printable by turning each offending byte into '?'. */
 void mu_text_clean(char *text);
 
+/* The same, but line ends stay. */
+void mu_text_clean_lines(char *text);
+
 /* Removes a byte-order mark, and white space at both ends, in place. */
 void mu_text_trim(char *text);
 

@@ -1,0 +1,232 @@
+#include "rpc/call.h"
+
+#include "rpc/channel_private.h"
+#include "rpc/outbox.h"
+
+/* Where mu_call_wait collects the outcome. */
+typedef struct waiter {
+    bool ended;
+    mu_status status;
+    void *reply;
+} waiter;
+
+/* It frees itself once no operation is pending. */
+struct mu_call {
+    mu_engine *engine;
+    mu_channel *channel; /* NULL once abandoned */
+    mu_list link;
+    grpc_call *core;
+    const mu_method *method;
+    mu_time started;
+
+    mu_any_function receiver;
+    void *context;
+    waiter *waiter;
+
+    mu_operation sending;
+    mu_outbox outbox;
+    grpc_byte_buffer *outgoing;
+    bool headers_sent, last_queued, sending_over;
+
+    mu_operation receiving;
+    grpc_metadata_array headers;
+    grpc_byte_buffer *incoming;
+    void *unary_reply;
+
+    mu_operation closing;
+    grpc_metadata_array trailers;
+    grpc_status_code code;
+    grpc_slice details;
+};
+
+static void send_next(mu_call *call) {
+    if (call->sending.pending || call->sending_over || !call->channel)
+        return;
+    grpc_op batch[3];
+    size_t count = 0;
+    grpc_metadata token = {.key = grpc_slice_from_static_string(MU_AUTHORIZATION)};
+    bool with_token =
+        !call->headers_sent && call->channel->authorization && !call->method->access.anyone;
+    if (with_token)
+        token.value = grpc_slice_from_copied_string(call->channel->authorization);
+    if (!call->headers_sent)
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA,
+                                   .data.send_initial_metadata = {with_token, &token}};
+    call->headers_sent = true;
+    if ((call->outgoing = mu_outbox_pop(&call->outbox)))
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
+    call->sending_over = call->last_queued && call->outbox.count == 0;
+    if (call->sending_over)
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT};
+    if (count > 0)
+        mu_operation_start(call->engine, &call->sending, call->core, batch, count);
+    if (with_token)
+        grpc_slice_unref(token.value);
+}
+
+static void receive_next(mu_call *call, bool first) {
+    grpc_op batch[] = {
+        {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}},
+        {.op = GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&call->headers}},
+    };
+    mu_operation_start(call->engine, &call->receiving, call->core, batch, first ? 2 : 1);
+}
+
+static mu_status outcome_of(const mu_call *call) {
+    if (call->code == GRPC_STATUS_OK) {
+        if (!call->method->server_streams && !call->unary_reply)
+            return MU_ERROR(MU_INTERNAL, "%s ended with no reply", call->method->path);
+        return MU_OK;
+    }
+    mu_status failure =
+        MU_ERROR(mu_code_from_wire(call->code), "%.*s", MU_SLICE_TEXT(call->details));
+    if (mu_metadata_find(&call->trailers, MU_ANSWERED))
+        return failure;
+    return mu_channel_explain(call->channel, failure, mu_now() - call->started);
+}
+
+static void report_end(mu_call *call) {
+    mu_status status = outcome_of(call);
+    mu_list_remove(&call->link);
+    call->channel = NULL;
+    if (call->waiter)
+        *call->waiter =
+            (waiter){true, status, mu_failed(status) ? NULL : MU_TAKE(call->unary_reply)};
+    else
+        call->method->receive(call->receiver, call->context, status,
+                              mu_failed(status) ? NULL : call->unary_reply);
+}
+
+static void destroy(mu_call *call) {
+    if (call->unary_reply)
+        call->method->reply->release(call->unary_reply);
+    mu_outbox_clear(&call->outbox);
+    grpc_metadata_array_destroy(&call->headers);
+    grpc_metadata_array_destroy(&call->trailers);
+    grpc_slice_unref(call->details);
+    grpc_call_unref(call->core);
+    free(call);
+}
+
+/* Ends the call once its last reply and its status are in. */
+static void settle(mu_call *call) {
+    if (call->receiving.pending || call->closing.pending)
+        return;
+    if (call->channel)
+        report_end(call);
+    if (!call->sending.pending)
+        destroy(call);
+}
+
+static void on_sent(mu_operation *operation, bool succeeded) {
+    mu_call *call = MU_OWNER(operation, mu_call, sending);
+    grpc_byte_buffer_destroy(MU_TAKE(call->outgoing));
+    call->sending_over |= !succeeded;
+    send_next(call);
+    settle(call);
+}
+
+static mu_status deliver(mu_call *call, grpc_byte_buffer *bytes) {
+    const mu_codec *codec = call->method->reply;
+    if (!call->method->server_streams)
+        return codec->decode(codec, bytes, &call->unary_reply);
+    void *reply = NULL;
+    MU_TRY(codec->decode(codec, bytes, &reply));
+    call->method->receive(call->receiver, call->context, MU_OK, reply);
+    codec->release(reply);
+    return MU_OK;
+}
+
+static void on_received(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    mu_call *call = MU_OWNER(operation, mu_call, receiving);
+    MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *bytes = MU_TAKE(call->incoming);
+    if (bytes && call->channel) {
+        mu_status status = deliver(call, bytes);
+        if (mu_failed(status))
+            grpc_call_cancel_with_status(call->core, GRPC_STATUS_INTERNAL, status.message, NULL);
+        else if (call->method->server_streams)
+            receive_next(call, false);
+    }
+    settle(call);
+}
+
+static void on_closed(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    settle(MU_OWNER(operation, mu_call, closing));
+}
+
+mu_status mu_call_start(mu_channel *channel, const mu_method *method, const void *request,
+                        mu_time deadline, mu_any_function receiver, void *context, mu_call **out) {
+    MU_SCOPED(mu_free_drop) mu_call *created = NULL;
+    MU_TRY(MU_NEW(created));
+    *created = (mu_call){
+        .engine = channel->engine,
+        .channel = channel,
+        .method = method,
+        .started = mu_now(),
+        .receiver = receiver,
+        .context = context,
+        .sending.done = on_sent,
+        .last_queued = !method->client_streams,
+        .receiving.done = on_received,
+        .closing.done = on_closed,
+        .code = GRPC_STATUS_INTERNAL,
+    };
+    mu_outbox_init(&created->outbox);
+    if (request)
+        MU_TRY(mu_outbox_push(&created->outbox, method->request, request));
+
+    mu_call *call = MU_TAKE(created);
+    mu_list_append(&channel->calls, &call->link);
+    call->core = grpc_channel_create_call(channel->core, NULL, 0, mu_engine_queue(call->engine),
+                                          grpc_slice_from_static_string(method->path), NULL,
+                                          mu_time_to_grpc(deadline), NULL);
+    send_next(call);
+    receive_next(call, true);
+    grpc_op status = {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+                      .data.recv_status_on_client = {&call->trailers, &call->code, &call->details}};
+    mu_operation_start(call->engine, &call->closing, call->core, &status, 1);
+    if (out)
+        *out = call;
+    return MU_OK;
+}
+
+mu_status mu_call_send(mu_call *call, const void *request) {
+    MU_TRY(mu_outbox_push(&call->outbox, call->method->request, request));
+    send_next(call);
+    return MU_OK;
+}
+
+size_t mu_call_backlog(const mu_call *call) {
+    return call->outbox.bytes;
+}
+
+void mu_call_finish_sending(mu_call *call) {
+    call->last_queued = true;
+    send_next(call);
+}
+
+void mu_call_abandon(mu_call *call) {
+    mu_list_remove(&call->link);
+    call->channel = NULL;
+    grpc_call_cancel(call->core, NULL);
+}
+
+void mu_channel_abandon_calls(mu_channel *channel) {
+    MU_LIST_EACH (at, &channel->calls)
+        mu_call_abandon(MU_OWNER(at, mu_call, link));
+}
+
+mu_status mu_call_wait(mu_channel *channel, const mu_method *method, const void *request,
+                       mu_time deadline, void **reply) {
+    waiter outcome = {0};
+    mu_call *call = NULL;
+    MU_TRY(mu_call_start(channel, method, request, deadline, NULL, NULL, &call));
+    call->waiter = &outcome;
+    while (!outcome.ended)
+        mu_engine_step(channel->engine, MU_NEVER);
+    *reply = outcome.reply;
+    return outcome.status;
+}

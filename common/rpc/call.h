@@ -1,0 +1,36 @@
+/* The caller's side of an RPC. Use it through services.h: mu_rpc_SERVICE_METHOD_start, _send and
+ * _wait.
+ *
+ * A receiver borrows its reply, and never runs before the call's start has returned. A unary call's
+ * receiver runs once, with a reply or a failure. Where the server streams, it runs for each reply,
+ * and then once with no reply and the call's outcome. After that last run the call is gone. */
+#ifndef MU_RPC_CALL_H
+#define MU_RPC_CALL_H
+
+#include "rpc/channel.h"
+#include "rpc/method.h"
+
+typedef struct mu_call mu_call;
+
+/* `request` is NULL where the client streams, and `out` may be. A failure skips the receiver. */
+MU_MUST_USE mu_status mu_call_start(mu_channel *channel, const mu_method *method,
+                                    const void *request, mu_time deadline, mu_any_function receiver,
+                                    void *context, mu_call **out);
+
+/* Queues a message on a stream. */
+MU_MUST_USE mu_status mu_call_send(mu_call *call, const void *request);
+
+/* The bytes that gRPC has not begun to send. */
+size_t mu_call_backlog(const mu_call *call);
+
+/* Says that no more will be sent. */
+void mu_call_finish_sending(mu_call *call);
+
+/* Cancels the call. It is gone, and its receiver does not run again. */
+void mu_call_abandon(mu_call *call);
+
+/* Steps the engine until a unary call ends. The method's codec releases `*reply`. */
+MU_MUST_USE mu_status mu_call_wait(mu_channel *channel, const mu_method *method,
+                                   const void *request, mu_time deadline, void **reply);
+
+#endif

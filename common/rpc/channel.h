@@ -1,0 +1,21 @@
+/* A verified connection to one peer, made when the first call needs it. */
+#ifndef MU_RPC_CHANNEL_H
+#define MU_RPC_CHANNEL_H
+
+#include "rpc/engine.h"
+#include "trust/credentials.h"
+
+typedef struct mu_channel mu_channel;
+
+/* Copies what it needs. The peer must prove to be the worker `worker_id`, or the coordinator if
+ * that is NULL. */
+MU_MUST_USE mu_status mu_channel_open(mu_engine *engine, const mu_credentials *credentials,
+                                      const char *worker_id, const char *address, mu_channel **out);
+
+/* Abandons its calls. May be called from their receivers. */
+void mu_channel_close(mu_channel *channel);
+MU_DEFINE_DROP(mu_channel, mu_channel_close);
+
+const char *mu_channel_address(const mu_channel *channel);
+
+#endif

@@ -1,0 +1,24 @@
+/* Finding the coordinator among its addresses. */
+#ifndef MU_RPC_DIAL_H
+#define MU_RPC_DIAL_H
+
+#include "rpc/channel.h"
+
+typedef struct mu_dial mu_dial;
+
+/* Takes `channel`, which is NULL after a failure. The dial is gone by then. */
+typedef void (*mu_dial_done)(void *context, mu_status status, mu_channel *channel);
+
+/* Tries the addresses in `credentials`, which must outlive the dial. Each gets a short head start
+ * on the next, so one that leads nowhere costs little. The first to prove itself wins, and is sent
+ * no secret before that. */
+MU_MUST_USE mu_status mu_dial_start(mu_engine *engine, const mu_credentials *credentials,
+                                    mu_time deadline, mu_dial_done done, void *context,
+                                    mu_dial **out);
+void mu_dial_abandon(mu_dial *dial);
+
+/* The same, stepping the engine until it is over. */
+MU_MUST_USE mu_status mu_dial_wait(mu_engine *engine, const mu_credentials *credentials,
+                                   mu_time deadline, mu_channel **out);
+
+#endif

@@ -1,0 +1,177 @@
+#include "rpc/engine.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+#include "rpc/core.h"
+
+#define POLL_TIME (100 * MU_MICROSECOND)
+
+struct mu_engine {
+    grpc_completion_queue *queue;
+    size_t operations; /* pending, apart from `wake` */
+    mu_list timers;    /* soonest first */
+    mu_time poll_until;
+    atomic_bool stopped;
+
+    /* The C core has no way to wake a queue, but an empty batch completes at once, from any thread.
+     * These exist to carry such batches. */
+    grpc_channel *bell_channel;
+    grpc_call *bell;
+    mu_operation wake;
+
+    pthread_mutex_t lock; /* guards what follows */
+    mu_list posted;
+    bool ringing;
+};
+
+mu_status mu_engine_create(mu_engine **out) {
+    mu_engine *engine = NULL;
+    MU_TRY(MU_NEW(engine));
+    grpc_init();
+    engine->queue = grpc_completion_queue_create_for_next(NULL);
+    engine->bell_channel = grpc_lame_client_channel_create("bell", GRPC_STATUS_UNAVAILABLE, "bell");
+    engine->bell = grpc_channel_create_call(engine->bell_channel, NULL, 0, engine->queue,
+                                            grpc_slice_from_static_string("/bell"), NULL,
+                                            mu_time_to_grpc(MU_NEVER), NULL);
+    mu_list_init(&engine->timers);
+    mu_list_init(&engine->posted);
+    pthread_mutex_init(&engine->lock, NULL);
+    *out = engine;
+    return MU_OK;
+}
+
+void mu_engine_destroy(mu_engine *engine) {
+    /* What is left belongs to cancelled calls, which free themselves as it completes. */
+    while (engine->operations > 0)
+        mu_engine_step(engine, MU_NEVER);
+    grpc_call_unref(engine->bell);
+    grpc_channel_destroy(engine->bell_channel);
+    grpc_completion_queue_shutdown(engine->queue);
+    while (grpc_completion_queue_next(engine->queue, mu_time_to_grpc(MU_NEVER), NULL).type !=
+           GRPC_QUEUE_SHUTDOWN)
+        continue;
+    grpc_completion_queue_destroy(engine->queue);
+    grpc_shutdown();
+    pthread_mutex_destroy(&engine->lock);
+    free(engine);
+}
+
+grpc_completion_queue *mu_engine_queue(const mu_engine *engine) {
+    return engine->queue;
+}
+
+void *mu_operation_begin(mu_engine *engine, mu_operation *operation) {
+    engine->operations++;
+    operation->pending = true;
+    return operation;
+}
+
+void mu_operation_start(mu_engine *engine, mu_operation *operation, grpc_call *call,
+                        const grpc_op *batch, size_t count) {
+    void *tag = mu_operation_begin(engine, operation);
+    if (grpc_call_start_batch(call, batch, count, tag, NULL) == GRPC_CALL_OK)
+        return;
+    grpc_call_cancel_with_status(call, GRPC_STATUS_INTERNAL, "gRPC refused an operation", NULL);
+    grpc_call_start_batch(call, NULL, 0, tag, NULL);
+}
+
+/* Adds `task` unless it is NULL, and wakes the engine. */
+static void ring(mu_engine *engine, mu_task *task) {
+    pthread_mutex_lock(&engine->lock);
+    if (task)
+        mu_list_append(&engine->posted, &task->link);
+    bool first = !engine->ringing;
+    engine->ringing = true;
+    pthread_mutex_unlock(&engine->lock);
+    if (first)
+        grpc_call_start_batch(engine->bell, NULL, 0, &engine->wake, NULL);
+}
+
+void mu_engine_post(mu_engine *engine, mu_task *task) {
+    ring(engine, task);
+}
+
+void mu_engine_stop(mu_engine *engine) {
+    atomic_store(&engine->stopped, true);
+    ring(engine, NULL);
+}
+
+bool mu_engine_is_stopped(const mu_engine *engine) {
+    return atomic_load(&engine->stopped);
+}
+
+static void run_posted(mu_engine *engine) {
+    mu_list ready;
+    mu_list_init(&ready);
+    pthread_mutex_lock(&engine->lock);
+    for (mu_list *link; (link = mu_list_pop(&engine->posted));)
+        mu_list_append(&ready, link);
+    engine->ringing = false;
+    pthread_mutex_unlock(&engine->lock);
+    for (mu_list *link; (link = mu_list_pop(&ready));) {
+        mu_task *task = MU_OWNER(link, mu_task, link);
+        task->run(task);
+    }
+}
+
+void mu_timer_set(mu_engine *engine, mu_timer *timer, mu_time when) {
+    mu_timer_cancel(timer);
+    timer->when = when;
+    /* Most timers are set later than all the others, so the search starts at the end. */
+    mu_list *before = engine->timers.previous;
+    while (before != &engine->timers && MU_OWNER(before, mu_timer, link)->when > when)
+        before = before->previous;
+    mu_list_insert_after(before, &timer->link);
+}
+
+void mu_timer_cancel(mu_timer *timer) {
+    mu_list_remove(&timer->link);
+}
+
+static mu_time next_timer(const mu_engine *engine) {
+    if (mu_list_is_empty(&engine->timers))
+        return MU_NEVER;
+    return MU_OWNER(engine->timers.next, mu_timer, link)->when;
+}
+
+static void fire_timers(mu_engine *engine) {
+    for (mu_time now = mu_now(); next_timer(engine) <= now;) {
+        mu_timer *timer = MU_OWNER(mu_list_pop(&engine->timers), mu_timer, link);
+        timer->fire(timer);
+    }
+}
+
+void mu_engine_expect_soon(mu_engine *engine) {
+    engine->poll_until = mu_now() + POLL_TIME;
+}
+
+static grpc_event next_event(mu_engine *engine, mu_time deadline) {
+    while (mu_now() < MU_MIN(engine->poll_until, deadline)) {
+        grpc_event event = grpc_completion_queue_next(engine->queue, mu_time_to_grpc(0), NULL);
+        if (event.type != GRPC_QUEUE_TIMEOUT)
+            return event;
+        /* The peer may be waiting for this very core. */
+        sched_yield();
+    }
+    return grpc_completion_queue_next(engine->queue, mu_time_to_grpc(deadline), NULL);
+}
+
+void mu_engine_step(mu_engine *engine, mu_time deadline) {
+    grpc_event event = next_event(engine, MU_MIN(deadline, next_timer(engine)));
+    if (event.type == GRPC_OP_COMPLETE && event.tag == &engine->wake) {
+        run_posted(engine);
+    } else if (event.type == GRPC_OP_COMPLETE) {
+        mu_operation *operation = event.tag;
+        engine->operations--;
+        operation->pending = false;
+        operation->done(operation, event.success);
+    }
+    fire_timers(engine);
+}
+
+void mu_engine_run(mu_engine *engine) {
+    while (!mu_engine_is_stopped(engine))
+        mu_engine_step(engine, MU_NEVER);
+}

@@ -1,0 +1,52 @@
+/* The progress engine: the loop that drives servers, calls and timers.
+ *
+ * One thread at a time steps an engine, and every callback runs on it. Whatever belongs to an
+ * engine is used from that thread alone; other threads hand their work in with mu_engine_post. */
+#ifndef MU_RPC_ENGINE_H
+#define MU_RPC_ENGINE_H
+
+#include "base/clock.h"
+#include "base/list.h"
+
+typedef struct mu_engine mu_engine;
+
+/* Both live inside their owner, which MU_OWNER recovers. Zero them, then set the function. */
+typedef struct mu_task {
+    void (*run)(struct mu_task *task);
+    mu_list link;
+} mu_task;
+
+typedef struct mu_timer {
+    void (*fire)(struct mu_timer *timer);
+    mu_time when;
+    mu_list link;
+} mu_timer;
+
+MU_MUST_USE mu_status mu_engine_create(mu_engine **out);
+
+/* Its servers, channels and runners must be gone. */
+void mu_engine_destroy(mu_engine *engine);
+MU_DEFINE_DROP(mu_engine, mu_engine_destroy);
+
+/* Waits for an event or a timer, until `deadline` at most, and handles it. Not from a callback. */
+void mu_engine_step(mu_engine *engine, mu_time deadline);
+
+/* Steps until mu_engine_stop. */
+void mu_engine_run(mu_engine *engine);
+
+/* Safe from any thread. A stopped engine can still be stepped, to wind things up. */
+void mu_engine_stop(mu_engine *engine);
+bool mu_engine_is_stopped(const mu_engine *engine);
+
+/* Safe from any thread. Tasks run in order; one may be posted again once it has begun. */
+void mu_engine_post(mu_engine *engine, mu_task *task);
+
+/* An event is expected in moments: poll for it briefly before sleeping, since waking a thread costs
+ * as much as a small call. */
+void mu_engine_expect_soon(mu_engine *engine);
+
+/* Setting a timer that is set moves it. */
+void mu_timer_set(mu_engine *engine, mu_timer *timer, mu_time when);
+void mu_timer_cancel(mu_timer *timer);
+
+#endif

@@ -1,0 +1,50 @@
+/* Exec's messages, whose fields exec.proto describes. A decoded message owns its blobs, and one
+ * that is sent shares them. A NULL blob is empty. Decoding checks nothing but the encoding. */
+#ifndef MU_RPC_EXEC_H
+#define MU_RPC_EXEC_H
+
+#include "base/blob.h"
+#include "rpc/method.h"
+#include "tensor/manifest.h"
+
+enum {
+    MU_MAX_RANK = 8
+};
+
+typedef struct mu_tensor {
+    mu_dtype dtype;
+    size_t rank;
+    uint64_t shape[MU_MAX_RANK];
+    mu_blob *data;
+} mu_tensor;
+
+typedef struct mu_exec_request {
+    uint64_t id;
+    char model[MU_NAME_SIZE];
+    char fingerprint[sizeof((mu_manifest){0}.fingerprint)];
+    uint32_t layer;
+    mu_tensor rows;
+    mu_blob *pair_rows;    /* uint32_t */
+    mu_blob *pair_experts; /* uint32_t */
+    mu_blob *weights;      /* float */
+    bool weighted;
+    mu_dtype output_dtype;
+    uint32_t timeout_ms;
+} mu_exec_request;
+
+typedef struct mu_exec_reply {
+    uint64_t id;
+    mu_status status;
+    mu_tensor output;
+    uint64_t queue_ns;
+    uint64_t compute_ns;
+} mu_exec_reply;
+
+extern const mu_codec mu_exec_request_codec;
+extern const mu_codec mu_exec_reply_codec;
+
+/* These release the blobs, and suit MU_SCOPED. */
+void mu_exec_request_clear(mu_exec_request *request);
+void mu_exec_reply_clear(mu_exec_reply *reply);
+
+#endif

@@ -1,0 +1,329 @@
+/* The server's side of a call, and the requests that arrive on it. */
+#include "rpc/server_private.h"
+
+#include <stdatomic.h>
+
+#include "rpc/outbox.h"
+
+/* A stream is not read while it has this much unanswered or unsent, so a caller that sends fast or
+ * never reads costs bounded memory. */
+enum {
+    WINDOW_MESSAGES = 64
+};
+#define WINDOW_BYTES (64 * MU_MIB)
+
+/* How long a caller with no identity may take to send its request. */
+#define ANONYMOUS_PATIENCE (2 * MU_SECOND)
+
+/* It frees itself once no operation is pending and nothing holds it. */
+typedef struct served_call {
+    mu_server *server;
+    mu_list link;
+    grpc_call *core;
+    const mu_binding *binding; /* NULL for a method that does not exist */
+    mu_identity caller;        /* zeroed if the method needs none */
+    bool has_token;
+    mu_time started, deadline;
+    size_t holds; /* one for each request, and for each walk over them */
+
+    mu_operation receiving;
+    grpc_byte_buffer *incoming;
+    bool input_over, heard;
+    mu_list requests;
+    size_t request_bytes;
+
+    mu_operation sending;
+    mu_outbox outbox;
+    grpc_byte_buffer *outgoing;
+    mu_status outcome;
+    bool headers_sent, status_sent;
+
+    mu_operation closing;
+    int cancelled;
+    atomic_bool abandoned;
+} served_call;
+
+struct mu_request {
+    served_call *call;
+    mu_list link;
+    void *message;
+    size_t bytes;
+    void (*notify)(void *context, mu_request *request);
+    void *notify_context;
+};
+
+static void send_next(served_call *call) {
+    if (call->sending.pending || call->status_sent)
+        return;
+    call->outgoing = mu_outbox_pop(&call->outbox);
+    bool answered = call->input_over && mu_list_is_empty(&call->requests);
+    call->status_sent = call->outbox.count == 0 && (answered || mu_failed(call->outcome));
+    if (!call->outgoing && !call->status_sent)
+        return;
+
+    grpc_op batch[3];
+    size_t count = 0;
+    if (!call->headers_sent)
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
+    call->headers_sent = true;
+    if (call->outgoing)
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
+    grpc_metadata trailer = {.key = grpc_slice_from_static_string(MU_ANSWERED),
+                             .value = grpc_slice_from_static_string("1")};
+    grpc_slice details = grpc_slice_from_static_string(call->outcome.message);
+    if (call->status_sent)
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+                      .data.send_status_from_server = {
+                          1, &trailer, (grpc_status_code)call->outcome.code, &details}};
+    mu_operation_start(call->server->engine, &call->sending, call->core, batch, count);
+}
+
+static void receive_next(served_call *call) {
+    if (call->receiving.pending || call->input_over ||
+        call->holds + call->outbox.count >= WINDOW_MESSAGES ||
+        call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
+        return;
+    grpc_op batch = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
+    mu_operation_start(call->server->engine, &call->receiving, call->core, &batch, 1);
+}
+
+/* Starts whatever can start, and may free the call. */
+static void advance(served_call *call) {
+    send_next(call);
+    receive_next(call);
+    if (call->holds > 0 || call->receiving.pending || call->sending.pending ||
+        call->closing.pending)
+        return;
+    mu_list_remove(&call->link);
+    mu_outbox_clear(&call->outbox);
+    grpc_call_unref(call->core);
+    free(call);
+}
+
+/* The first failure is the one that the caller gets. */
+static void end_with(served_call *call, mu_status failure) {
+    if (!mu_failed(call->outcome) && !call->status_sent)
+        call->outcome = failure;
+    call->input_over = true;
+    atomic_store(&call->abandoned, true);
+}
+
+static mu_request *first_watched(const served_call *call) {
+    MU_LIST_EACH (at, &call->requests)
+        if (MU_OWNER(at, mu_request, link)->notify)
+            return MU_OWNER(at, mu_request, link);
+    return NULL;
+}
+
+/* Answering one request may answer others, so the search starts afresh each time. */
+static void notify_watchers(served_call *call) {
+    call->holds++;
+    for (mu_request *request; (request = first_watched(call));)
+        MU_TAKE(request->notify)(request->notify_context, request);
+    call->holds--;
+}
+
+static void release_request(mu_request *request) {
+    served_call *call = request->call;
+    mu_list_remove(&request->link);
+    call->holds--;
+    call->request_bytes -= request->bytes;
+    call->binding->method->request->release(request->message);
+    free(request);
+    advance(call);
+}
+
+static void queue_reply(served_call *call, const void *reply) {
+    if (atomic_load(&call->abandoned))
+        return;
+    mu_status status = mu_outbox_push(&call->outbox, call->binding->method->reply, reply);
+    if (mu_failed(status))
+        end_with(call, status);
+}
+
+void mu_request_report(mu_request *request, const void *reply) {
+    queue_reply(request->call, reply);
+    send_next(request->call);
+}
+
+void mu_request_reply(mu_request *request, const void *reply) {
+    queue_reply(request->call, reply);
+    release_request(request);
+}
+
+void mu_request_fail(mu_request *request, mu_status failure) {
+    end_with(request->call, failure);
+    release_request(request);
+}
+
+static mu_status recheck_caller(const served_call *call) {
+    if (call->caller.role == MU_PB_ROLE_UNSPECIFIED)
+        return MU_OK;
+    return mu_gate_recheck(call->server->gate, &call->caller, mu_unix_now());
+}
+
+static mu_status take_request(served_call *call, grpc_byte_buffer *bytes, mu_request **out) {
+    MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *owned = bytes;
+    MU_TRY(recheck_caller(call));
+    const mu_codec *codec = call->binding->method->request;
+    MU_SCOPED(mu_free_drop) mu_request *request = NULL;
+    MU_TRY(MU_NEW(request));
+    MU_TRY(codec->decode(codec, owned, &request->message));
+    request->call = call;
+    request->bytes = grpc_byte_buffer_length(owned);
+    call->holds++;
+    call->request_bytes += request->bytes;
+    mu_list_append(&call->requests, &request->link);
+    *out = MU_TAKE(request);
+    return MU_OK;
+}
+
+static void dispatch(served_call *call, grpc_byte_buffer *bytes) {
+    const mu_binding *binding = call->binding;
+    call->heard = true;
+    call->input_over = !binding->method->client_streams;
+    mu_request *request = NULL;
+    mu_status status = take_request(call, bytes, &request);
+    if (mu_failed(status)) {
+        end_with(call, status);
+        return;
+    }
+    call->holds++;
+    status = binding->method->handle(binding->handler, binding->context, request, request->message);
+    if (mu_failed(status))
+        mu_request_fail(request, status);
+    call->holds--;
+}
+
+static void on_received(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    served_call *call = MU_OWNER(operation, served_call, receiving);
+    grpc_byte_buffer *bytes = MU_TAKE(call->incoming);
+    if (call->input_over)
+        grpc_byte_buffer_destroy(bytes);
+    else if (bytes)
+        dispatch(call, bytes);
+    else if (call->binding->method->client_streams)
+        call->input_over = true;
+    else
+        end_with(call, MU_ERROR(MU_INVALID_ARGUMENT, "the call has no request"));
+    advance(call);
+}
+
+static void on_sent(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    served_call *call = MU_OWNER(operation, served_call, sending);
+    grpc_byte_buffer_destroy(MU_TAKE(call->outgoing));
+    advance(call);
+}
+
+static void on_closed(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    served_call *call = MU_OWNER(operation, served_call, closing);
+    call->status_sent = true;
+    end_with(call, MU_OK);
+    mu_outbox_clear(&call->outbox);
+    notify_watchers(call);
+    advance(call);
+}
+
+static mu_status shutting_down(void) {
+    return MU_ERROR(MU_UNAVAILABLE, "the server is shutting down");
+}
+
+void mu_served_call_begin(mu_server *server, grpc_call *core, const mu_binding *binding,
+                          const mu_identity *caller, bool has_token, mu_time deadline,
+                          mu_status verdict) {
+    served_call *call = NULL;
+    if (mu_failed(MU_NEW(call))) {
+        grpc_call_cancel_with_status(core, GRPC_STATUS_RESOURCE_EXHAUSTED, "out of memory", NULL);
+        grpc_call_unref(core);
+        return;
+    }
+    *call = (served_call){
+        .server = server,
+        .core = core,
+        .binding = binding,
+        .caller = *caller,
+        .has_token = has_token,
+        .started = mu_now(),
+        .deadline = deadline,
+        .receiving.done = on_received,
+        .sending.done = on_sent,
+        .closing.done = on_closed,
+    };
+    mu_list_init(&call->requests);
+    mu_outbox_init(&call->outbox);
+    mu_list_append(&server->calls, &call->link);
+    if (server->closing || mu_failed(verdict))
+        end_with(call, server->closing ? shutting_down() : verdict);
+    grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server = {&call->cancelled}};
+    mu_operation_start(server->engine, &call->closing, core, &batch, 1);
+    advance(call);
+}
+
+void mu_server_evict(mu_server *server) {
+    mu_time overdue = mu_now() - ANONYMOUS_PATIENCE;
+    MU_LIST_EACH (at, &server->calls) {
+        served_call *call = MU_OWNER(at, served_call, link);
+        mu_status verdict = recheck_caller(call);
+        if (!call->caller.role && !call->heard && call->started < overdue)
+            verdict = MU_ERROR(MU_DEADLINE_EXCEEDED, "the request took too long to arrive");
+        if (!mu_failed(verdict) || !call->closing.pending)
+            continue;
+        /* Cancelling works even when the caller has stopped reading. */
+        end_with(call, verdict);
+        grpc_call_cancel_with_status(call->core, (grpc_status_code)verdict.code, verdict.message,
+                                     NULL);
+    }
+}
+
+void mu_served_calls_wind_down(mu_server *server) {
+    MU_LIST_EACH (at, &server->calls) {
+        served_call *call = MU_OWNER(at, served_call, link);
+        /* A call that only listens for news, such as a health watch, would never end. */
+        bool listens = call->binding && call->binding->method->server_streams &&
+                       !call->binding->method->client_streams;
+        bool idle = !call->input_over && mu_list_is_empty(&call->requests);
+        if (listens || idle)
+            end_with(call, shutting_down());
+        call->input_over = true;
+        send_next(call);
+    }
+}
+
+bool mu_served_calls_are_busy(const mu_server *server) {
+    MU_LIST_EACH (at, &server->calls)
+        if (MU_OWNER(at, served_call, link)->closing.pending)
+            return true;
+    return false;
+}
+
+const mu_identity *mu_request_identity(const mu_request *request) {
+    return &request->call->caller;
+}
+
+bool mu_request_has_token(const mu_request *request) {
+    return request->call->has_token;
+}
+
+const mu_method *mu_request_method(const mu_request *request) {
+    return request->call->binding->method;
+}
+
+mu_time mu_request_deadline(const mu_request *request) {
+    return request->call->deadline;
+}
+
+bool mu_request_is_abandoned(const mu_request *request) {
+    return atomic_load(&request->call->abandoned);
+}
+
+void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),
+                      void *context) {
+    request->notify = notify;
+    request->notify_context = context;
+}

@@ -1,0 +1,79 @@
+#include "rpc/runner.h"
+
+#include <pthread.h>
+
+struct mu_runner {
+    mu_engine *engine;
+    pthread_t thread;
+    size_t backlog;
+
+    pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t changed;
+    mu_list queue;
+    bool closing;
+};
+
+static mu_job *wait_for_job(mu_runner *runner) {
+    pthread_mutex_lock(&runner->lock);
+    while (mu_list_is_empty(&runner->queue) && !runner->closing)
+        pthread_cond_wait(&runner->changed, &runner->lock);
+    mu_list *link = mu_list_pop(&runner->queue);
+    pthread_mutex_unlock(&runner->lock);
+    return link ? MU_OWNER(link, mu_job, task.link) : NULL;
+}
+
+static void *run_jobs(void *context) {
+    mu_runner *runner = context;
+    for (mu_job *job; (job = wait_for_job(runner));) {
+        job->outcome = job->work(job);
+        mu_engine_post(runner->engine, &job->task);
+    }
+    return NULL;
+}
+
+static void finish_job(mu_task *task) {
+    mu_job *job = MU_OWNER(task, mu_job, task);
+    job->runner->backlog--;
+    job->done(job, job->outcome);
+}
+
+mu_status mu_runner_create(mu_engine *engine, const char *name, mu_runner **out) {
+    MU_SCOPED(mu_free_drop) mu_runner *runner = NULL;
+    MU_TRY(MU_NEW(runner));
+    *runner = (mu_runner){
+        .engine = engine, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    mu_list_init(&runner->queue);
+    int failure = pthread_create(&runner->thread, NULL, run_jobs, runner);
+    if (failure)
+        return MU_ERRNO(failure, "cannot start the thread %s", name);
+    pthread_setname_np(runner->thread, name);
+    *out = MU_TAKE(runner);
+    return MU_OK;
+}
+
+void mu_runner_destroy(mu_runner *runner) {
+    while (runner->backlog > 0)
+        mu_engine_step(runner->engine, MU_NEVER);
+    pthread_mutex_lock(&runner->lock);
+    runner->closing = true;
+    pthread_mutex_unlock(&runner->lock);
+    pthread_cond_signal(&runner->changed);
+    pthread_join(runner->thread, NULL);
+    pthread_cond_destroy(&runner->changed);
+    pthread_mutex_destroy(&runner->lock);
+    free(runner);
+}
+
+void mu_runner_submit(mu_runner *runner, mu_job *job) {
+    job->runner = runner;
+    job->task.run = finish_job;
+    runner->backlog++;
+    pthread_mutex_lock(&runner->lock);
+    mu_list_append(&runner->queue, &job->task.link);
+    pthread_mutex_unlock(&runner->lock);
+    pthread_cond_signal(&runner->changed);
+}
+
+size_t mu_runner_backlog(const mu_runner *runner) {
+    return runner->backlog;
+}

@@ -1,0 +1,76 @@
+/* A TLS server that checks every caller, and also answers reflection and health.
+ *
+ * Each incoming message is a request, on a stream as on a unary call, and goes to its method's
+ * handler. A handler that fails has not answered, and its status ends the call. One that succeeds
+ * answers exactly once, there or later: with mu_rpc_SERVICE_METHOD_reply or with mu_request_fail.
+ * The request and its message live until then, even if the caller has left. */
+#ifndef MU_RPC_SERVER_H
+#define MU_RPC_SERVER_H
+
+#include "base/address.h"
+#include "base/log.h"
+#include "rpc/engine.h"
+#include "rpc/method.h"
+#include "trust/credentials.h"
+#include "trust/gate.h"
+
+typedef struct mu_server mu_server;
+
+typedef struct mu_server_options {
+    const mu_service *service;
+    mu_address listen;                 /* port 0 picks a free one */
+    const mu_credentials *credentials; /* copied */
+    mu_gate *gate;                     /* borrowed */
+    mu_log log;
+} mu_server_options;
+
+/* Takes the port, but does not serve yet. ALREADY_EXISTS when the port is in use. */
+MU_MUST_USE mu_status mu_server_create(mu_engine *engine, const mu_server_options *options,
+                                       mu_server **out);
+
+/* Use mu_rpc_SERVICE_METHOD_serve. */
+void mu_server_bind(mu_server *server, const mu_method *method, mu_any_function handler,
+                    void *context);
+
+/* Fails if a method has no handler. */
+MU_MUST_USE mu_status mu_server_start(mu_server *server);
+
+uint16_t mu_server_port(const mu_server *server);
+
+/* For new connections; open ones go on. */
+MU_MUST_USE mu_status mu_server_set_credentials(mu_server *server,
+                                                const mu_credentials *credentials);
+
+/* Ends the calls of those whom the gate no longer admits. Also happens once a second. */
+void mu_server_evict(mu_server *server);
+
+/* Takes no more requests, and steps the engine until those in hand are answered and sent, or until
+ * `deadline`. Then cancels every call. No handler runs afterwards. */
+void mu_server_close(mu_server *server, mu_time deadline);
+
+/* Closes it if need be. Every request must have been answered. */
+void mu_server_destroy(mu_server *server);
+
+const mu_identity *mu_request_identity(const mu_request *request);
+bool mu_request_has_token(const mu_request *request);
+const mu_method *mu_request_method(const mu_request *request);
+
+/* The call's: MU_NEVER if the caller set none. */
+mu_time mu_request_deadline(const mu_request *request);
+
+/* Whether an answer would go nowhere. Safe from any thread. */
+bool mu_request_is_abandoned(const mu_request *request);
+
+/* For a handler: has `notify` run once if the call closes before the request is answered. It may
+ * answer. */
+void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),
+                      void *context);
+
+/* Use mu_rpc_SERVICE_METHOD_report, which sends a message ahead of the answer, and _reply. */
+void mu_request_report(mu_request *request, const void *reply);
+void mu_request_reply(mu_request *request, const void *reply);
+
+/* Answers by ending the call. */
+void mu_request_fail(mu_request *request, mu_status failure);
+
+#endif

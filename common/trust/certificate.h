@@ -1,0 +1,15 @@
+/* Verifying a certificate, and reading the identity in it. Private to this folder. */
+#ifndef MU_TRUST_CERTIFICATE_H
+#define MU_TRUST_CERTIFICATE_H
+
+#include "trust/crypto.h"
+#include "trust/identity.h"
+
+/* Trusts each certificate in `pem`. */
+MU_MUST_USE mu_status mu_roots_from_pem(const char *pem, X509_STORE **out);
+
+/* `chain` starts with a member's certificate. Fails with UNAUTHENTICATED. */
+MU_MUST_USE mu_status mu_chain_verify(X509_STORE *roots, mu_chain *chain, int64_t now,
+                                      mu_identity *out);
+
+#endif

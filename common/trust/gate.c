@@ -1,0 +1,123 @@
+#include "trust/gate.h"
+
+#include <openssl/sha.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "trust/certificate.h"
+
+/* Verifying a chain costs several times a whole call, so the outcome is kept by the chain's hash.
+ */
+enum {
+    CACHE_SLOTS = 16384
+};
+
+typedef struct verified_chain {
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    mu_identity identity;
+} verified_chain;
+
+struct mu_gate {
+    X509_STORE *roots;
+    bool open;
+    mu_token_key token_key;
+    mu_strings revoked; /* sorted */
+    verified_chain *cache[CACHE_SLOTS];
+};
+
+mu_status mu_gate_create(const char *ca, mu_gate **out) {
+    MU_SCOPED(mu_gate_drop) mu_gate *gate = NULL;
+    MU_TRY(MU_NEW(gate));
+    MU_TRY(mu_roots_from_pem(ca, &gate->roots));
+    *out = MU_TAKE(gate);
+    return MU_OK;
+}
+
+void mu_gate_destroy(mu_gate *gate) {
+    for (size_t i = 0; i < CACHE_SLOTS; i++)
+        free(gate->cache[i]);
+    X509_STORE_free(gate->roots);
+    mu_strings_clear(&gate->revoked);
+    free(gate);
+}
+
+void mu_gate_open(mu_gate *gate, const mu_token_key *key) {
+    gate->token_key = *key;
+    gate->open = true;
+}
+
+static mu_status not_open(void) {
+    return MU_ERROR(MU_UNAVAILABLE, "this worker has not heard from the coordinator yet");
+}
+
+mu_status mu_gate_recheck(const mu_gate *gate, const mu_identity *identity, int64_t now) {
+    const char *role = mu_role_name(identity->role);
+    if (!gate->open && identity->role != MU_PB_ROLE_COORDINATOR)
+        return not_open();
+    if (now >= identity->expires)
+        return MU_ERROR(MU_UNAUTHENTICATED, "the credential of %s %s expired at %s", role,
+                        identity->id, mu_format_date(identity->expires).text);
+    if (mu_gate_is_revoked(gate, identity->id))
+        return MU_ERROR(MU_UNAUTHENTICATED, "the credential of %s %s was revoked", role,
+                        identity->id);
+    return MU_OK;
+}
+
+mu_status mu_gate_admit_certificate(mu_gate *gate, const char *chain, int64_t now,
+                                    mu_identity *out) {
+    verified_chain entry;
+    if (!SHA256((const uint8_t *)chain, strlen(chain), entry.digest))
+        return MU_CRYPTO_ERROR(MU_INTERNAL, "cannot hash a certificate");
+    verified_chain **slot = &gate->cache[(entry.digest[0] << 8 | entry.digest[1]) % CACHE_SLOTS];
+    if (!*slot || memcmp((*slot)->digest, entry.digest, sizeof entry.digest) != 0) {
+        MU_SCOPED(mu_chain_drop) mu_chain *certificates = NULL;
+        MU_TRY(mu_chain_from_pem(chain, &certificates));
+        MU_TRY(mu_chain_verify(gate->roots, certificates, now, &entry.identity));
+        if (!*slot)
+            MU_TRY(MU_NEW(*slot));
+        **slot = entry;
+    }
+    *out = (*slot)->identity;
+    return mu_gate_recheck(gate, out, now);
+}
+
+mu_status mu_gate_admit_token(const mu_gate *gate, const char *token, int64_t now,
+                              mu_identity *out) {
+    if (!gate->open)
+        return not_open();
+    MU_TRY(mu_token_verify(&gate->token_key, token, out));
+    if (now >= out->expires)
+        return MU_ERROR(MU_UNAUTHENTICATED,
+                        "the token expired at %s; make another with 'muster token create'",
+                        mu_format_date(out->expires).text);
+    if (mu_gate_is_revoked(gate, out->id))
+        return MU_ERROR(MU_UNAUTHENTICATED, "the token %s was revoked", out->id);
+    return MU_OK;
+}
+
+static int compare_ids(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool mu_gate_is_revoked(const mu_gate *gate, const char *id) {
+    return gate->revoked.count > 0 &&
+           bsearch(&id, gate->revoked.items, gate->revoked.count, sizeof id, compare_ids);
+}
+
+mu_status mu_gate_revoke(mu_gate *gate, const char *id) {
+    if (mu_gate_is_revoked(gate, id))
+        return MU_OK;
+    MU_TRY(mu_strings_add(&gate->revoked, id));
+    char **ids = gate->revoked.items;
+    for (size_t i = gate->revoked.count - 1; i > 0 && strcmp(ids[i - 1], ids[i]) > 0; i--) {
+        char *later = ids[i - 1];
+        ids[i - 1] = ids[i];
+        ids[i] = later;
+    }
+    return MU_OK;
+}
+
+const mu_strings *mu_gate_revocations(const mu_gate *gate) {
+    return &gate->revoked;
+}
