@@ -1,5 +1,5 @@
 add_library(mu_kernels STATIC
-  arena.c compute.c dispatch.c expert.c matrix.c plan.c pool.c product.c wave.c
+  arena.c compute.c dispatch.c expert.c kernels.c matrix.c plan.c pool.c product.c wave.c
   reference/reference.c)
 target_link_libraries(mu_kernels PUBLIC mu_tensor)
 

@@ -17,8 +17,7 @@ typedef struct mu_tile {
     size_t step_bytes;
     const void *rows; /* [row_count, MU_SLICE] of the operand's type */
     size_t row_count;
-    float *sums;  /* [row_count, MU_PANEL], on a cache line */
-    bool resumed; /* whether to add to the sums, rather than set them */
+    float *sums; /* [row_count, MU_PANEL] to add to, on a cache line */
     /* Weights that a later tile needs, to prefetch at `ahead_bytes` a step. They need not exist. */
     uintptr_t ahead;
     size_t ahead_bytes;
@@ -27,6 +26,8 @@ typedef struct mu_tile {
 /* How one type of weights is multiplied by one type of rows. */
 typedef struct mu_product {
     void (*multiply)(const mu_tile *tile);
+    /* Stores [rows, MU_HALF_PANEL] inner activations as operands, in rows MU_SLICE apart. */
+    void (*store_inner)(const float *values, size_t rows, void *out);
     mu_dtype operand; /* what rows are turned into first: f32, or their own type */
     size_t tile_rows; /* the most in a tile */
 } mu_product;
@@ -55,11 +56,7 @@ typedef struct mu_kernels {
 } mu_kernels;
 
 /* Has weights of type `weights` multiply rows of every type in f32. */
-static inline void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights,
-                                              void (*multiply)(const mu_tile *tile),
-                                              size_t tile_rows) {
-    for (size_t rows = 0; rows < MU_KERNEL_DTYPES; rows++)
-        kernels->products[weights][rows] = (mu_product){multiply, MU_F32, tile_rows};
-}
+void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights,
+                                void (*multiply)(const mu_tile *tile), size_t tile_rows);
 
 #endif

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "kernels/sizes.h"
 
 /* About as long as a task takes. After a longer wait, the thread that is waited for has probably
  * lost its core, and can use this one. */
@@ -16,6 +17,19 @@ typedef struct helper {
     uint32_t number;
     pthread_t thread;
 } helper;
+
+/* Padded, so that no two share a cache line. */
+typedef struct range {
+    atomic_size_t next;
+    size_t end;
+    char padding[2 * MU_CACHE_LINE - 2 * sizeof(size_t)];
+} range;
+
+typedef struct ranged_run {
+    mu_pool *pool;
+    mu_pool_task task;
+    void *context;
+} ranged_run;
 
 struct mu_pool {
     /* The run in progress. A helper reads these only while it holds one of the run's tasks. */
@@ -33,6 +47,7 @@ struct mu_pool {
     pthread_cond_t finished; /* the caller sleeps here */
     bool stopping;           /* under the lock */
 
+    range *ranges; /* one for each thread */
     helper *helpers;
     uint32_t helper_count;
 };
@@ -144,6 +159,7 @@ mu_status mu_pool_create(uint32_t threads, mu_pool **out) {
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->work, NULL);
     pthread_cond_init(&pool->finished, NULL);
+    MU_TRY(MU_NEW_ARRAY(pool->ranges, threads));
     MU_TRY(MU_NEW_ARRAY(pool->helpers, threads - 1));
     while (mu_pool_threads(pool) < threads)
         MU_TRY(start_helper(pool));
@@ -162,6 +178,7 @@ void mu_pool_destroy(mu_pool *pool) {
     pthread_cond_destroy(&pool->work);
     pthread_mutex_destroy(&pool->lock);
     free(pool->helpers);
+    free(pool->ranges);
     free(pool);
 }
 
@@ -179,6 +196,29 @@ void mu_pool_run(mu_pool *pool, size_t count, mu_pool_task task, void *context) 
         wake_helpers(pool);
     if (!run_tasks(pool, 0))
         await_finish(pool);
+}
+
+static void drain_ranges(void *context, size_t index, uint32_t thread) {
+    (void)index;
+    const ranged_run *run = context;
+    uint32_t threads = mu_pool_threads(run->pool);
+    for (uint32_t i = 0; i < threads; i++) {
+        range *from = &run->pool->ranges[(thread + i) % threads];
+        while (atomic_load(&from->next) < from->end) {
+            size_t claimed = atomic_fetch_add(&from->next, 1);
+            if (claimed < from->end)
+                run->task(run->context, claimed, thread);
+        }
+    }
+}
+
+void mu_pool_run_ranges(mu_pool *pool, size_t count, mu_pool_task task, void *context) {
+    size_t threads = mu_pool_threads(pool);
+    for (size_t i = 0; i < threads; i++) {
+        atomic_store(&pool->ranges[i].next, mu_divide_up(count * i, threads));
+        pool->ranges[i].end = mu_divide_up(count * (i + 1), threads);
+    }
+    mu_pool_run(pool, MU_MIN(count, threads), drain_ranges, &(ranged_run){pool, task, context});
 }
 
 void mu_pool_rouse(mu_pool *pool) {

@@ -21,6 +21,10 @@ typedef void (*mu_pool_task)(void *context, size_t index, uint32_t thread);
  * in order. The caller takes part as thread 0, and never waits for a thread that has no task. */
 void mu_pool_run(mu_pool *pool, size_t count, mu_pool_task task, void *context);
 
+/* The same, for many short tasks of which neighbours share data. Each thread works through a range
+ * of its own, in order, and then helps with what is left of the others. */
+void mu_pool_run_ranges(mu_pool *pool, size_t count, mu_pool_task task, void *context);
+
 /* Put these around runs that follow one another closely. In between, a thread that has no task
  * polls briefly before it sleeps, which saves waking it for each run. */
 void mu_pool_rouse(mu_pool *pool);

@@ -20,6 +20,7 @@ void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t
     };
     tile.ahead_bytes = mu_round_up(mu_divide_up(tile.step_bytes, tiles), 2);
 
+    memset(sums, 0, operand->rows * MU_PANEL * sizeof *sums);
     for (size_t column = 0, left = matrix->steps; left > 0; column += MU_SLICE) {
         tile.steps = MU_MIN(slice_steps, left);
         left -= tile.steps;
@@ -33,6 +34,5 @@ void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t
             tile.ahead += tile.steps * tile.ahead_bytes;
         }
         tile.weights = end;
-        tile.resumed = true;
     }
 }

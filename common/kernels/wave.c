@@ -8,9 +8,6 @@
 /* Fewer rows than this are packed sooner than other threads could be told about them. */
 #define SHARED_PACKING_BYTES (128 * MU_KIB)
 
-/* Enough tasks that threads end a phase together, yet each a long stream of weights. */
-#define TASKS_PER_THREAD 16
-
 /* A group, or part of a large one, with its place in the scratch memory. */
 typedef struct member {
     const mu_expert *expert;
@@ -23,7 +20,6 @@ typedef struct wave {
     const mu_job *job;
     const mu_expert *model; /* any of the experts, for their shape */
     const mu_product *product;
-    size_t task_panels; /* in the current phase */
     size_t used_bytes;
     size_t count;
     member members[MU_WAVE_GROUPS];
@@ -48,36 +44,29 @@ static void pack_rows(void *context, size_t index, uint32_t thread) {
         }
     }
     mu_operand_finish(&group->input, batch->hidden);
-    mu_operand_finish(&group->inner, self->model->shape.inner);
 }
 
-static void gate_up_panel(const wave *self, const member *group, size_t panel, const void *next) {
-    const mu_kernels *kernels = self->job->kernels;
-    const mu_matrix *matrix = &group->expert->gate_up;
-    size_t width = mu_panel_width(matrix, panel) / 2;
-    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
-    alignas(MU_CACHE_LINE) float inner[MU_GROUP_ROWS * MU_HALF_PANEL];
-    mu_product_panel(self->product, matrix, panel, &group->input, next, sums);
-    kernels->activate[group->expert->shape.activation](sums, sums + width, group->inner.rows,
-                                                       inner);
-    for (size_t row = 0; row < group->inner.rows; row++)
-        kernels->narrow[self->product->operand](
-            &inner[row * MU_HALF_PANEL], mu_operand_at(&group->inner, row, panel * MU_HALF_PANEL),
-            width);
-}
-
-/* A task is a run of panels, counted through one group after another. */
+/* A task is one panel of one group. */
 static void gate_up_task(void *context, size_t index, uint32_t thread) {
     (void)thread;
     const wave *self = context;
     size_t panels = mu_matrix_panels(&self->model->gate_up);
-    size_t end = MU_MIN((index + 1) * self->task_panels, self->count * panels);
-    for (size_t at = index * self->task_panels; at < end; at++) {
-        size_t after = MU_MIN(at + 1, end - 1);
-        const mu_matrix *next = &self->members[after / panels].expert->gate_up;
-        gate_up_panel(self, &self->members[at / panels], at % panels,
-                      mu_panel_data(next, after % panels));
-    }
+    size_t panel = index % panels;
+    size_t after = MU_MIN(index + 1, self->count * panels - 1);
+    const member *group = &self->members[index / panels];
+    const mu_expert *expert = group->expert;
+    const void *next =
+        mu_panel_data(&self->members[after / panels].expert->gate_up, after % panels);
+
+    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
+    alignas(MU_CACHE_LINE) float inner[MU_GROUP_ROWS * MU_HALF_PANEL];
+    mu_product_panel(self->product, &expert->gate_up, panel, &group->input, next, sums);
+    self->job->kernels->activate[expert->shape.activation](
+        sums, sums + mu_panel_width(&expert->gate_up, panel) / 2, group->inner.rows, inner);
+    self->product->store_inner(inner, group->inner.rows,
+                               mu_operand_at(&group->inner, 0, panel * MU_HALF_PANEL));
+    if (panel == panels - 1)
+        mu_operand_finish(&group->inner, expert->shape.inner);
 }
 
 static void deliver(const mu_job *job, size_t pair, size_t column, const float *values,
@@ -92,53 +81,39 @@ static void deliver(const mu_job *job, size_t pair, size_t column, const float *
     }
 }
 
-static void down_panel(const wave *self, const member *group, size_t panel, const void *next) {
-    const mu_matrix *matrix = &group->expert->down;
-    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
-    mu_product_panel(self->product, matrix, panel, &group->inner, next, sums);
-    for (size_t row = 0; row < group->inner.rows; row++)
-        deliver(self->job, group->pairs[row], panel * MU_PANEL, &sums[row * MU_PANEL],
-                mu_panel_width(matrix, panel));
-}
-
-/* A task is the same run of panels in every group. It alone adds to those columns of the output,
- * so sums need no lock, and their order does not depend on the threads. */
-static void down_task(void *context, size_t index, uint32_t thread) {
+/* A task is one panel of every group. It alone adds to those columns of the output, so sums need no
+ * lock, and their order does not depend on the threads. */
+static void down_task(void *context, size_t panel, uint32_t thread) {
     (void)thread;
     const wave *self = context;
-    size_t first = index * self->task_panels;
-    size_t end = MU_MIN(first + self->task_panels, mu_matrix_panels(&self->model->down));
+    size_t width = mu_panel_width(&self->model->down, panel);
+    size_t after = MU_MIN(panel + 1, mu_matrix_panels(&self->model->down) - 1);
+    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
     for (size_t i = 0; i < self->count; i++) {
         const member *group = &self->members[i];
-        const member *following = &self->members[MU_MIN(i + 1, self->count - 1)];
-        for (size_t panel = first; panel < end; panel++)
-            down_panel(self, group, panel,
-                       panel + 1 < end ? mu_panel_data(&group->expert->down, panel + 1)
-                                       : mu_panel_data(&following->expert->down, first));
+        const void *next = i + 1 < self->count
+                               ? mu_panel_data(&group[1].expert->down, panel)
+                               : mu_panel_data(&self->members[0].expert->down, after);
+        mu_product_panel(self->product, &group->expert->down, panel, &group->inner, next, sums);
+        for (size_t row = 0; row < group->inner.rows; row++)
+            deliver(self->job, group->pairs[row], panel * MU_PANEL, &sums[row * MU_PANEL], width);
     }
 }
 
 static void run_tasks(wave *self, mu_pool *pool, size_t count, mu_pool_task task) {
     if (pool)
-        mu_pool_run(pool, count, task, self);
+        mu_pool_run_ranges(pool, count, task, self);
     else
         for (size_t i = 0; i < count; i++)
             task(self, i, 0);
 }
 
-static void run_phase(wave *self, size_t panels, mu_pool_task task) {
-    mu_pool *pool = self->job->pool;
-    size_t wanted = pool ? (size_t)mu_pool_threads(pool) * TASKS_PER_THREAD : 1;
-    self->task_panels = mu_divide_up(panels, wanted);
-    run_tasks(self, pool, mu_divide_up(panels, self->task_panels), task);
-}
-
 /* Computes the members, and leaves the wave empty. */
 static void flush(wave *self) {
-    run_tasks(self, self->used_bytes < SHARED_PACKING_BYTES ? NULL : self->job->pool, self->count,
-              pack_rows);
-    run_phase(self, self->count * mu_matrix_panels(&self->model->gate_up), gate_up_task);
-    run_phase(self, mu_matrix_panels(&self->model->down), down_task);
+    mu_pool *pool = self->job->pool;
+    run_tasks(self, self->used_bytes < SHARED_PACKING_BYTES ? NULL : pool, self->count, pack_rows);
+    run_tasks(self, pool, self->count * mu_matrix_panels(&self->model->gate_up), gate_up_task);
+    run_tasks(self, pool, mu_matrix_panels(&self->model->down), down_task);
     self->count = 0;
     self->used_bytes = 0;
 }

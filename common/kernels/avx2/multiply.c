@@ -8,7 +8,25 @@ enum {
     LANES = 8,
     PANEL_VECTORS = MU_PANEL / LANES,
     TILE_ROWS = 6, /* by half a panel: 12 of the 16 registers hold sums */
+    BURST = 8,
 };
+
+/* One pass over a tile's steps. Every field is a constant in the compiled code. */
+typedef struct pass {
+    mu_dtype dtype;
+    size_t rows;
+    size_t first;   /* of the panel's vectors */
+    size_t vectors; /* half of them, or all */
+    size_t burst;   /* steps in a turn of the loop */
+} pass;
+
+MU_TEMPLATE size_t step_inputs(mu_dtype dtype) {
+    return dtype == MU_BF16 ? 2 : 1;
+}
+
+MU_TEMPLATE size_t full_step_bytes(mu_dtype dtype) {
+    return MU_PANEL * (dtype == MU_F16 ? sizeof(uint16_t) : sizeof(uint32_t));
+}
 
 /* The weights of a step's `input` for the outputs of one vector. */
 MU_TEMPLATE __m256 load_weights(mu_dtype dtype, const unsigned char *step, size_t vector,
@@ -22,64 +40,97 @@ MU_TEMPLATE __m256 load_weights(mu_dtype dtype, const unsigned char *step, size_
     return _mm256_castsi256_ps(words);
 }
 
-MU_TEMPLATE void store_sums(const mu_tile *tile, __m256 sums[][PANEL_VECTORS], size_t rows,
-                            size_t first, size_t vectors) {
-    float *out = tile->sums + first * LANES;
-    bool resumed = tile->resumed;
+/* The intrinsic lets the compiler put the result in a factor's register, and with every register in
+ * use it then spills sums to the stack. */
+MU_TEMPLATE __m256 add_product(__m256 sum, __m256 a, __m256 b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
+MU_TEMPLATE void add_step(pass p, const unsigned char *step, const float *inputs,
+                          __m256 sums[][PANEL_VECTORS]) {
     MU_UNROLL
-    for (size_t row = 0; row < rows; row++) {
+    for (size_t input = 0; input < step_inputs(p.dtype); input++) {
+        __m256 weights[PANEL_VECTORS];
+        /* There is no register to keep a pair of weights in, so have it loaded again. */
+        __asm__ volatile("" ::: "memory");
         MU_UNROLL
-        for (size_t v = 0; v < vectors; v++) {
-            float *at = out + row * MU_PANEL + v * LANES;
-            if (resumed)
-                sums[row][v] += _mm256_load_ps(at);
-            _mm256_store_ps(at, sums[row][v]);
+        for (size_t v = 0; v < p.vectors; v++)
+            weights[v] = load_weights(p.dtype, step, p.first + v, input);
+        MU_UNROLL
+        for (size_t row = 0; row < p.rows; row++) {
+            __m256 value = _mm256_set1_ps(inputs[row * MU_SLICE + input]);
+            MU_UNROLL
+            for (size_t v = 0; v < p.vectors; v++)
+                sums[row][v] = add_product(sums[row][v], weights[v], value);
         }
     }
 }
 
-/* Computes `vectors` of the panel's vectors, from `first` on. */
-MU_TEMPLATE void multiply_part(const mu_tile *tile, mu_dtype dtype, size_t rows, size_t first,
-                               size_t vectors) {
-    const size_t step_inputs = dtype == MU_BF16 ? 2 : 1;
-    const unsigned char *step = tile->weights;
-    const float *inputs = tile->rows;
-    const float *end = inputs + tile->steps * step_inputs;
-    size_t ahead_bytes = tile->ahead_bytes * vectors / PANEL_VECTORS;
-    uintptr_t ahead = tile->ahead + first / vectors * tile->steps * ahead_bytes;
-    __m256 sums[TILE_ROWS][PANEL_VECTORS] = {0};
-
-    for (; inputs < end; inputs += step_inputs, step += tile->step_bytes, ahead += ahead_bytes) {
-        mu_prefetch_l2(ahead);
-        if (vectors == PANEL_VECTORS && dtype != MU_F16)
-            mu_prefetch_l2(ahead + MU_CACHE_LINE);
+MU_TEMPLATE void store_sums(pass p, const mu_tile *tile, __m256 sums[][PANEL_VECTORS]) {
+    float *out = tile->sums + p.first * LANES;
+    MU_UNROLL
+    for (size_t row = 0; row < p.rows; row++) {
         MU_UNROLL
-        for (size_t input = 0; input < step_inputs; input++) {
-            __m256 weights[PANEL_VECTORS];
-            /* There is no register to spare, so have the compiler load each pair again. */
-            __asm__("" : "+r"(step));
-            MU_UNROLL
-            for (size_t v = 0; v < vectors; v++)
-                weights[v] = load_weights(dtype, step, first + v, input);
-            MU_UNROLL
-            for (size_t row = 0; row < rows; row++) {
-                __m256 value = _mm256_set1_ps(inputs[row * MU_SLICE + input]);
-                MU_UNROLL
-                for (size_t v = 0; v < vectors; v++)
-                    sums[row][v] = _mm256_fmadd_ps(weights[v], value, sums[row][v]);
-            }
+        for (size_t v = 0; v < p.vectors; v++) {
+            float *at = out + row * MU_PANEL + v * LANES;
+            _mm256_store_ps(at, _mm256_load_ps(at) + sums[row][v]);
         }
     }
-    store_sums(tile, sums, rows, first, vectors);
+}
+
+/* Each of a tile's passes does its share of the prefetching: of weights, and of the next rows. */
+MU_TEMPLATE void run_pass(pass p, const mu_tile *tile) {
+    const size_t passes = PANEL_VECTORS / p.vectors;
+    const size_t turn_inputs = p.burst * step_inputs(p.dtype);
+    const size_t rows_bytes = p.rows * turn_inputs * sizeof(float) / passes;
+    size_t ahead_bytes = p.burst * tile->ahead_bytes / passes;
+    size_t step_bytes = p.burst > 1 ? full_step_bytes(p.dtype) : tile->step_bytes;
+    size_t earlier_turns = p.first / p.vectors * tile->steps / p.burst;
+
+    const unsigned char *step = tile->weights;
+    const float *inputs = tile->rows;
+    const float *end = inputs + tile->steps * step_inputs(p.dtype);
+    uintptr_t ahead = tile->ahead + earlier_turns * ahead_bytes;
+    uintptr_t rows_ahead = (uintptr_t)(inputs + p.rows * MU_SLICE) + earlier_turns * rows_bytes;
+    __m256 sums[TILE_ROWS][PANEL_VECTORS] = {0};
+    do {
+        mu_prefetch_l2(ahead);
+        if (full_step_bytes(p.dtype) / passes > MU_CACHE_LINE)
+            mu_prefetch_l2(ahead + MU_CACHE_LINE);
+        if (p.burst > 1) {
+            MU_UNROLL
+            for (size_t at = 0; at < rows_bytes; at += MU_CACHE_LINE)
+                mu_prefetch_l1(rows_ahead + at);
+        }
+        MU_UNROLL
+        for (size_t i = 0; i < p.burst; i++, step += step_bytes, inputs += step_inputs(p.dtype))
+            add_step(p, step, inputs, sums);
+        ahead += ahead_bytes;
+        rows_ahead += rows_bytes;
+    } while (inputs < end);
+    store_sums(p, tile, sums);
+}
+
+MU_TEMPLATE void run_halves(const mu_tile *tile, mu_dtype dtype, size_t rows, size_t burst) {
+    const size_t half = PANEL_VECTORS / 2;
+    run_pass((pass){dtype, rows, 0, half, burst}, tile);
+    run_pass((pass){dtype, rows, half, half, burst}, tile);
+}
+
+/* Bursts spend fewer instructions on the loop, but need a whole panel and little to prefetch. */
+MU_TEMPLATE bool suits_bursts(const mu_tile *tile, mu_dtype dtype) {
+    return tile->step_bytes == full_step_bytes(dtype) && tile->steps % BURST == 0 &&
+           BURST * tile->ahead_bytes / 2 <= MU_CACHE_LINE;
 }
 
 MU_TEMPLATE void multiply_rows(const mu_tile *tile, mu_dtype dtype, size_t rows) {
-    if (rows <= 2) {
-        multiply_part(tile, dtype, rows, 0, PANEL_VECTORS);
-    } else {
-        multiply_part(tile, dtype, rows, 0, PANEL_VECTORS / 2);
-        multiply_part(tile, dtype, rows, PANEL_VECTORS / 2, PANEL_VECTORS / 2);
-    }
+    if (rows <= 2)
+        run_pass((pass){dtype, rows, 0, PANEL_VECTORS, 1}, tile);
+    else if (rows >= TILE_ROWS - 1 && suits_bursts(tile, dtype))
+        run_halves(tile, dtype, rows, BURST);
+    else
+        run_halves(tile, dtype, rows, 1);
 }
 
 MU_TEMPLATE void multiply(const mu_tile *tile, mu_dtype dtype) {

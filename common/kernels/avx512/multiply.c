@@ -19,15 +19,12 @@ MU_TEMPLATE __m512bh broadcast_pair(const uint16_t *inputs) {
 
 MU_TEMPLATE void store_sums(const mu_tile *tile, __m512 sums[][PANEL_VECTORS], size_t rows) {
     float *out = tile->sums;
-    bool resumed = tile->resumed;
     MU_UNROLL
     for (size_t row = 0; row < rows; row++) {
         MU_UNROLL
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
             float *at = out + row * MU_PANEL + v * LANES;
-            if (resumed)
-                sums[row][v] += _mm512_load_ps(at);
-            _mm512_store_ps(at, sums[row][v]);
+            _mm512_store_ps(at, _mm512_load_ps(at) + sums[row][v]);
         }
     }
 }
@@ -37,9 +34,11 @@ MU_TEMPLATE void multiply_rows(const mu_tile *tile, size_t rows) {
     const uint16_t *inputs = tile->rows;
     const uint16_t *end = inputs + 2 * tile->steps;
     uintptr_t ahead = tile->ahead;
+    uintptr_t rows_ahead = (uintptr_t)(inputs + rows * MU_SLICE);
     __m512 sums[TILE_ROWS][PANEL_VECTORS] = {0};
 
     for (; inputs < end; inputs += 2, step += tile->step_bytes, ahead += tile->ahead_bytes) {
+        mu_prefetch_l1(rows_ahead += rows * 2 * sizeof *inputs);
         __m512bh weights[PANEL_VECTORS];
         MU_UNROLL
         for (size_t v = 0; v < PANEL_VECTORS; v++) {
@@ -64,6 +63,12 @@ static void multiply(const mu_tile *tile) {
             multiply_rows(tile, rows);
 }
 
+static void store_inner(const float *values, size_t rows, void *out) {
+    uint16_t *to = out;
+    for (size_t row = 0; row < rows; row++, values += MU_HALF_PANEL, to += MU_SLICE)
+        _mm256_storeu_si256((__m256i_u *)to, (__m256i)_mm512_cvtneps_pbh(_mm512_loadu_ps(values)));
+}
+
 void mu_avx512_install_products(mu_kernels *kernels) {
-    kernels->products[MU_BF16][MU_BF16] = (mu_product){multiply, MU_BF16, TILE_ROWS};
+    kernels->products[MU_BF16][MU_BF16] = (mu_product){multiply, store_inner, MU_BF16, TILE_ROWS};
 }

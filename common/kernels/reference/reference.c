@@ -21,11 +21,9 @@ static inline void multiply(const mu_tile *tile, mu_dtype dtype, size_t step_inp
                     sums[row][lane] += weights[lane * step_inputs + i] * inputs[i];
         }
     }
-    for (size_t row = 0; row < tile->row_count; row++) {
-        float *out = &tile->sums[row * MU_PANEL];
+    for (size_t row = 0; row < tile->row_count; row++)
         for (size_t lane = 0; lane < MU_PANEL; lane++)
-            out[lane] = tile->resumed ? out[lane] + sums[row][lane] : sums[row][lane];
-    }
+            tile->sums[row * MU_PANEL + lane] += sums[row][lane];
 }
 
 static void multiply_f32(const mu_tile *tile) {

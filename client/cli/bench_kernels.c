@@ -1,0 +1,210 @@
+#include "client/cli/bench_kernels.h"
+
+#include <jansson.h>
+
+#include "base/machine.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "client/cli/bench_kernels_layers.h"
+#include "client/cli/bench_kernels_limits.h"
+#include "kernels/dispatch.h"
+
+#define NAME "muster bench kernels"
+
+enum {
+    MOST_SAMPLES = 1000
+};
+
+typedef struct settings {
+    uint64_t threads;
+    uint64_t bytes;
+    uint64_t samples;
+    const char *isa;
+    bool json;
+} settings;
+
+typedef struct model {
+    const char *name;
+    uint32_t hidden;
+    uint32_t inner;
+} model;
+
+static const model models[] = {
+    {"granite-3.1-1b-a400m", 1024, 512},
+    {"qwen3-30b-a3b", 2048, 768},
+};
+
+typedef struct measure {
+    const char *name;
+    mu_routing routing;
+    size_t batches; /* in a sample */
+    double (*limit)(mu_limits *limits);
+    const char *unit;
+    double target; /* as a share of the limit */
+} measure;
+
+static const measure measures[] = {
+    {"decode", {.rows = 1, .experts = 8, .top = 8}, 16, mu_limits_read, "GB/s", 0.85},
+    {"prefill", {.rows = 256, .experts = 32, .top = 8}, 1, mu_limits_multiply_add, "GFLOPS", 0.75},
+};
+
+/* One set of kernels under test. */
+typedef struct bench {
+    const settings *settings;
+    mu_compute *compute;
+    mu_limits *limits;
+    json_t *results;
+} bench;
+
+/* Medians of the samples. */
+typedef struct result {
+    double rate;
+    double limit;
+    double share;
+} result;
+
+/* Each sample of the kernels follows one of the limit, so that noise hits both. */
+static mu_status sample(const bench *self, const model *subject, const measure *kind,
+                        mu_layers *layers, result *out) {
+    /* A pair uses each weight once, and a weight is both two bytes and two operations. */
+    double pair_work = 2.0 * MU_PROJECTIONS * subject->hidden * subject->inner;
+    size_t count = self->settings->samples;
+    double rates[MOST_SAMPLES];
+    double limits[MOST_SAMPLES];
+    double shares[MOST_SAMPLES];
+    for (size_t i = 0; i < count; i++) {
+        double pairs = 0;
+        limits[i] = kind->limit(self->limits) / 1e9;
+        MU_TRY(mu_layers_run(layers, kind->routing, kind->batches, &pairs));
+        rates[i] = pairs * pair_work / 1e9;
+        shares[i] = rates[i] / limits[i];
+    }
+    *out = (result){mu_median(rates, count), mu_median(limits, count), mu_median(shares, count)};
+    return MU_OK;
+}
+
+static mu_status report(const bench *self, const model *subject, const measure *kind, result got) {
+    const char *isa = mu_compute_isa(self->compute);
+    if (!self->settings->json) {
+        printf("%-8s %-21s %-8s %8.1f %8.1f %-7s %5.1f%% %5.0f%%\n", isa, subject->name, kind->name,
+               got.rate, got.limit, kind->unit, 100 * got.share, 100 * kind->target);
+        fflush(stdout);
+        return MU_OK;
+    }
+    json_t *row = json_pack("{ss ss si si ss ss sf sf sf sf}", "isa", isa, "model", subject->name,
+                            "hidden", (int)subject->hidden, "inner", (int)subject->inner, "measure",
+                            kind->name, "unit", kind->unit, "rate", got.rate, "limit", got.limit,
+                            "share", got.share, "target", kind->target);
+    return mu_allocated(json_array_append_new(self->results, row) == 0 ? self->results : NULL);
+}
+
+static mu_status bench_model(const bench *self, const model *subject) {
+    MU_SCOPED(mu_layers_drop) mu_layers *layers = NULL;
+    MU_TRY(mu_layers_create(self->compute, subject->hidden, subject->inner, self->settings->bytes,
+                            &layers));
+    for (size_t i = 0; i < MU_COUNT(measures); i++) {
+        result got;
+        MU_TRY(sample(self, subject, &measures[i], layers, &got));
+        MU_TRY(report(self, subject, &measures[i], got));
+    }
+    return MU_OK;
+}
+
+static mu_status bench_kernels(const settings *given, const mu_kernels *kernels, json_t *results) {
+    MU_SCOPED(mu_compute_drop) mu_compute *compute = NULL;
+    MU_SCOPED(mu_limits_drop) mu_limits *limits = NULL;
+    MU_TRY(mu_compute_create_for(kernels->isa, (uint32_t)given->threads, &compute));
+    MU_TRY(mu_limits_create(kernels->probes, mu_compute_pool(compute), given->bytes, &limits));
+    bench self = {given, compute, limits, results};
+    for (size_t i = 0; i < MU_COUNT(models); i++)
+        MU_TRY(bench_model(&self, &models[i]));
+    return MU_OK;
+}
+
+static mu_status bench_each_set(const settings *given, json_t *results) {
+    MU_SCOPED(mu_strings_clear) mu_strings isas = {0};
+    MU_TRY(mu_text_is_set(given->isa) ? mu_strings_add(&isas, given->isa)
+                                      : mu_compute_list_isas(&isas));
+    for (size_t i = 0; i < isas.count; i++) {
+        mu_kernels kernels;
+        MU_TRY(mu_kernels_choose(isas.items[i], &kernels));
+        if (kernels.probes.read)
+            MU_TRY(bench_kernels(given, &kernels, results));
+    }
+    return MU_OK;
+}
+
+/* Finds what would stop the run, before anything is printed. */
+static mu_status check(const settings *given) {
+    mu_kernels kernels;
+    MU_TRY(mu_kernels_choose(given->isa, &kernels));
+    if (!kernels.probes.read)
+        return MU_ERROR(
+            MU_FAILED_PRECONDITION,
+            "the %s kernels cannot measure this machine's limits: that needs a SIMD set",
+            kernels.isa);
+    if (given->bytes > mu_machine_memory() / 2)
+        return MU_ERROR(
+            MU_RESOURCE_EXHAUSTED,
+            "the run needs twice %s of memory, and this machine has %s: lower --weights",
+            mu_format_bytes(given->bytes).text, mu_format_bytes(mu_machine_memory()).text);
+    return MU_OK;
+}
+
+static mu_status run_as_table(const settings *given) {
+    printf("bf16 experts: %s; threads: %u; samples: %u\n", mu_format_bytes(given->bytes).text,
+           (unsigned)given->threads, (unsigned)given->samples);
+    printf("%-8s %-21s %-8s %8s %8s %-7s %6s %6s\n", "kernels", "shape", "measure", "rate", "limit",
+           "unit", "share", "target");
+    return bench_each_set(given, NULL);
+}
+
+static mu_status run_as_json(const settings *given) {
+    json_auto_t *document =
+        json_pack("{sI sI sI s[]}", "threads", (json_int_t)given->threads, "weight_bytes",
+                  (json_int_t)given->bytes, "samples", (json_int_t)given->samples, "results");
+    MU_TRY(mu_allocated(document));
+    MU_TRY(bench_each_set(given, json_object_get(document, "results")));
+    json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
+    putchar('\n');
+    return MU_OK;
+}
+
+static mu_status run(const settings *given) {
+    MU_TRY(check(given));
+    return given->json ? run_as_json(given) : run_as_table(given);
+}
+
+int mu_bench_kernels_main(char **argv) {
+    settings given = {.threads = mu_machine_cores(), .bytes = MU_GIB, .samples = 21};
+    const mu_option options[] = {
+        {"threads", MU_OPTION_COUNT, &given.threads, "N",
+         "Threads for the kernels and the limits alike (default: every core)", 1, 1024},
+        {"weights", MU_OPTION_BYTES, &given.bytes, "SIZE",
+         "How much of experts to go round; keep it far above the size of the CPU's caches. The run "
+         "takes twice this much memory (default: 1G)",
+         512 * MU_MIB, 1024 * MU_GIB},
+        {"samples", MU_OPTION_COUNT, &given.samples, "N",
+         "Samples of each figure, of which the median is shown (default: 21)", 1, MOST_SAMPLES},
+        {"isa", MU_OPTION_TEXT, &given.isa, "NAME",
+         "One set of kernels, such as avx2 (default: each SIMD set that this CPU has)", 0, 0},
+        {"json", MU_OPTION_SWITCH, &given.json, NULL, "Print JSON in place of a table", 0, 0},
+    };
+    const mu_command_line line = {
+        .name = NAME,
+        .summary =
+            "Times the expert kernels beside this machine's limits, on random bf16 weights. "
+            "Decode (one row to 8 experts) is compared with the speed of reading memory, and "
+            "prefill (64 rows an expert) with the peak of f32 multiply-adds, which bf16 "
+            "instructions can exceed. Needs no cluster.",
+        .options = options,
+        .option_count = MU_COUNT(options),
+    };
+    int exit_status = 0;
+    if (!mu_options_parse(&line, argv, &exit_status))
+        return exit_status;
+    mu_status status = run(&given);
+    if (mu_failed(status))
+        fprintf(stderr, NAME ": %s\n", status.message);
+    return mu_exit_status(status.code);
+}
