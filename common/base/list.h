@@ -12,9 +12,11 @@ typedef struct mu_list {
 } mu_list;
 
 /* Visits each link of a list. The body may remove the link it is at, and no other. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `at` is a name being declared. */
 #define MU_LIST_EACH(at, head)                                            \
     for (mu_list *at = (head)->next, *at##_next = at->next; at != (head); \
          at = at##_next, at##_next = at->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline void mu_list_init(mu_list *head) {
     head->next = head->previous = head;
