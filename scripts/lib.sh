@@ -137,7 +137,7 @@ uv_install() (
 install_python() {
     create_venv
     local stamp=$venv/.muster-$1 inputs
-    inputs=$(cd "$root" && find pyproject.toml proto -type f -exec sha256sum {} + | sort)
+    inputs=$(cd "$root" && find pyproject.toml python/build_hook.py proto -type f -exec sha256sum {} + | sort)
     [[ -e $stamp && $(<"$stamp") == "$inputs" ]] && return
     say "Installing the Python package with its '$1' extra"
     (cd "$root" && { uv_install -e ".[$1]" || "$venv/bin/python" -m pip install -e ".[$1]"; }) >&2 ||
