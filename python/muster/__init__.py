@@ -1,0 +1,55 @@
+"""Muster runs a Mixture-of-Experts model with its experts on a cluster's workers.
+
+cluster = muster.connect()
+model = cluster.load_model(path)
+out = model.exec(layer, rows, pairs)
+
+lm = muster.transformers.from_pretrained(name_or_path)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from muster._cluster import Cluster, Model, connect
+from muster._errors import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    MusterError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from muster._worker import WorkerClient
+
+if TYPE_CHECKING:
+    from muster import transformers as transformers
+
+__all__ = [
+    "Cluster",
+    "DeadlineExceededError",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "Model",
+    "MusterError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "ResourceExhaustedError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "WorkerClient",
+    "connect",
+]
+
+__version__: str
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "transformers":
+            return importlib.import_module("muster.transformers")
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("muster-ml")
+        raise AttributeError(f"module 'muster' has no attribute {name!r}")

@@ -1,0 +1,193 @@
+"""A cluster, through its coordinator."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+from muster import _arrays, _credentials, _wire
+from muster._channel import Channel, check_timeout, dial
+from muster._credentials import StrPath
+from muster._errors import InvalidArgumentError, UnavailableError
+from muster._exec import Request, check_index
+from muster._stream import Connection
+
+Array = TypeVar("Array")
+Progress = Callable[[int, int], object]
+
+DEFAULT_TIMEOUT = 60.0
+LOAD_TIMEOUT = 6 * 3600.0
+_CONNECT_TIMEOUT = 10.0
+
+
+def remote_path(path: StrPath) -> str:
+    """A path that exists here is sent absolute. Anything else is for the peer to resolve."""
+    local = os.path.expanduser(path)
+    return os.path.abspath(local) if os.path.exists(local) else os.fspath(path)
+
+
+class Model:
+    """A model whose experts are on a cluster. Get one from a `Cluster`. Safe from any thread.
+
+    `info` describes it as it was then, in the form of an entry of `Cluster.status()["models"]`.
+    """
+
+    def __init__(self, connection: Connection, message: Any, timeout: float) -> None:
+        self.name: str = message.name
+        self.hidden_size: int = message.manifest.hidden_size
+        self.sparse_layers: tuple[int, ...] = tuple(message.manifest.sparse_layers)
+        self.experts_per_layer: int = message.manifest.experts_per_layer
+        self.info: dict[str, Any] = _wire.to_dict(message)
+        self._fingerprint: str = message.manifest.fingerprint
+        self._connection = connection
+        self._timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"<muster.Model {self.name!r}>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
+        return self  # a handle: copies of whatever holds it share the experts
+
+    def exec(
+        self,
+        layer: int,
+        rows: Array,
+        pairs: Any,
+        weights: Any = None,
+        *,
+        timeout: float | None = None,
+    ) -> Array:
+        """Runs rows through experts of `layer`.
+
+        `rows` is a numpy array or a torch tensor of the shape (rows, hidden size): float32, float16
+        or bfloat16, which may be given as uint16 bit patterns. `pairs` are (row, expert) pairs.
+
+        Returns one row for each pair, in the same kind of array and dtype. With `weights`, one for
+        each pair, returns the weighted sum for each input row. No gradient flows through it.
+        """
+        timeout = self._timeout if timeout is None else check_timeout(timeout)
+        request = Request(self.name, self._fingerprint, layer, _arrays.Rows(rows), pairs, weights)
+        output: Array = request.read_output(self._connection.send(request, timeout).wait())
+        return output
+
+
+class Cluster:
+    """A connection to a coordinator, from `connect`. Safe from any thread."""
+
+    def __init__(self, channel: Channel, timeout: float) -> None:
+        self.address: str = channel.address
+        self._connection = Connection(channel, "Coordinator")
+        self._timeout = timeout
+
+    def __repr__(self) -> str:
+        return f"<muster.Cluster at {self.address}>"
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends this connection and its calls. Models stay loaded."""
+        self._connection.close()
+
+    def _call(self, method: str, /, **fields: Any) -> Any:
+        return self._connection.channel.call(f"Coordinator/{method}", self._timeout, **fields)
+
+    def _model(self, message: Any) -> Model:
+        return Model(self._connection, message, self._timeout)
+
+    def status(self) -> dict[str, Any]:
+        """The "coordinator", its "workers" and its "models", as plain data."""
+        return _wire.to_dict(self._call("Status"))
+
+    def load_model(
+        self,
+        path: StrPath,
+        name: str | None = None,
+        replicas: int | None = None,
+        progress: Progress | None = None,
+        *,
+        timeout: float = LOAD_TIMEOUT,
+    ) -> Model:
+        """Spreads a checkpoint's experts over the workers, unless they are there already.
+
+        `path` is a folder under the coordinator's --model-dir, or "org/name" in a Hugging Face
+        cache there. `name` defaults to the checkpoint's own. `replicas` is how many workers hold
+        each expert: by default one, or as it is for a model already loaded. `progress` is called
+        with the bytes loaded and the total.
+        """
+        return self._load(remote_path(path), name, replicas, progress, timeout)
+
+    def _load(
+        self,
+        path: str,
+        name: str | None,
+        replicas: int | None,
+        progress: Progress | None,
+        timeout: float = LOAD_TIMEOUT,
+    ) -> Model:
+        if replicas is not None and check_index(replicas, "replicas") == 0:
+            raise InvalidArgumentError("replicas must be at least 1")
+        channel = self._connection.channel
+        model = None
+        for update in channel.replies(
+            "Coordinator/LoadModel", check_timeout(timeout), path=path, name=name, replicas=replicas
+        ):
+            if progress is not None:
+                progress(update.loaded_bytes, update.total_bytes)
+            if update.HasField("model"):
+                model = self._model(update.model)
+        if model is None:
+            raise UnavailableError(f"{channel.peer} ended the load without a model")
+        return model
+
+    def model(self, name: str) -> Model:
+        """A model that is loaded already."""
+        return self._model(self._call("GetModel", name=name))
+
+    def models(self) -> list[Model]:
+        return [self._model(message) for message in self._call("ListModels").models]
+
+    def unload_model(self, name: str) -> None:
+        self._call("UnloadModel", name=name)
+
+    def create_token(
+        self,
+        role: Literal["admin", "worker", "client"],
+        *,
+        model: str | None = None,
+        lifetime: float = 86400,
+    ) -> str:
+        """A token that lasts `lifetime` seconds. A client's may be confined to one `model`."""
+        if role not in ("admin", "worker", "client"):
+            raise InvalidArgumentError(f"role must be admin, worker or client, not {role!r}")
+        if not 0 < lifetime < 2**63:
+            raise InvalidArgumentError(f"lifetime must be a positive number, not {lifetime!r}")
+        reply = self._call(
+            "CreateToken",
+            role=f"ROLE_{role.upper()}",
+            scope=None if model is None else {"kind": "SCOPE_KIND_MODEL", "name": model},
+            lifetime_seconds=math.ceil(lifetime),
+        )
+        return str(reply.token)
+
+
+def connect(
+    address: str | None = None,
+    *,
+    credentials: StrPath | None = None,
+    token: StrPath | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+) -> Cluster:
+    """Connects to a coordinator, and verifies it.
+
+    `credentials` is a folder with ca.pem, cert.pem and key.pem, and `token` is a token or a file
+    that holds one. With neither, it uses MUSTER_TOKEN, MUSTER_CREDENTIALS, the last `muster login`,
+    or the admin of this user's own coordinator. `address`, or else MUSTER_ADDRESS, replaces the
+    addresses that come with those. `timeout` is how many seconds each later call may take.
+    """
+    timeout = check_timeout(timeout)
+    found = _credentials.find(address, credentials, token)
+    return Cluster(dial(found, min(timeout, _CONNECT_TIMEOUT)), timeout)

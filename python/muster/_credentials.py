@@ -1,0 +1,144 @@
+"""Finding what this process brings to a connection: a certificate and key, or a token."""
+
+import base64
+import codecs
+import ipaddress
+import os
+import re
+import ssl
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from muster import _wire
+from muster._errors import InvalidArgumentError, UnauthenticatedError
+
+StrPath = str | os.PathLike[str]
+
+COORDINATOR_PORT = 7100
+_TOKEN_PREFIX = "mu1."
+_FILE_LIMIT = 1 << 20
+_ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    ca: bytes = field(repr=False)
+    addresses: tuple[str, ...]  # the coordinator's, best first
+    certificate: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+
+
+def parse_address(text: str, default_port: int) -> str:
+    """HOST:PORT, from that, [IPV6]:PORT or a host alone."""
+    text = text.strip()
+    try:
+        return f"[{ipaddress.IPv6Address(text)}]:{default_port}"
+    except ValueError:
+        match = _ADDRESS.fullmatch(text)
+    if not match or not 0 < (port := int(match["port"] or default_port)) <= 65535:
+        raise InvalidArgumentError(f"{text[:80]!r} is not an address such as HOST:PORT")
+    return f"{match['host']}:{port}"
+
+
+def _parse_addresses(text: str) -> tuple[str, ...]:
+    parts = re.split(r"[,\n]", text)
+    return tuple(parse_address(part, COORDINATOR_PORT) for part in parts if part.strip())
+
+
+def _read_text(path: StrPath) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_FILE_LIMIT)
+    except OSError as error:
+        raise UnauthenticatedError(f"cannot read {path}: {error.strerror}") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
+    return data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\r", "")
+
+
+def _check_authorities(pem: str) -> None:
+    """gRPC would only log bad PEM, and then fail every call without saying why."""
+    ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
+
+
+def from_token(source: StrPath) -> Credentials:
+    """`source` is a token, as mail and shells leave it, or the path of a file that holds one."""
+    text = os.fspath(source)
+    if os.path.exists(text) or not isinstance(source, str):
+        text = _read_text(text)
+    text = re.sub(r"[\s\"'\ufeff]", "", text)
+    if not text.startswith(_TOKEN_PREFIX):
+        raise UnauthenticatedError(
+            f"that is neither a token, which starts with '{_TOKEN_PREFIX}', nor a file with one"
+        )
+    digits = text.removeprefix(_TOKEN_PREFIX)
+    try:
+        packed = base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
+        token = _wire.message("Token").FromString(packed)
+        ca = "".join(map(ssl.DER_cert_to_PEM_cert, token.authorities))
+        _check_authorities(ca)
+        addresses = _parse_addresses(",".join(token.addresses))
+    except (ValueError, DecodeError, ssl.SSLError):
+        raise UnauthenticatedError(
+            "the token is damaged or cut short; copy it again, whole"
+        ) from None
+    return Credentials(ca.encode(), addresses, token=text)
+
+
+def from_folder(source: StrPath) -> Credentials:
+    folder = Path(source).expanduser()
+    ca, certificate, key = (
+        _read_text(folder / name).encode("ascii", "replace") + b"\n"
+        for name in ("ca.pem", "cert.pem", "key.pem")
+    )
+    for name, pem in (("ca.pem", ca), ("cert.pem", certificate)):
+        try:
+            _check_authorities(pem.decode())
+        except ssl.SSLError:
+            raise UnauthenticatedError(f"{folder / name} holds no certificate in PEM") from None
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_cert_chain(folder / "cert.pem", folder / "key.pem", password="")
+    except ssl.SSLError:
+        raise UnauthenticatedError(f"{folder}: key.pem is not the key of cert.pem") from None
+    address_file = folder / "address"
+    addresses = _parse_addresses(_read_text(address_file)) if address_file.exists() else ()
+    return Credentials(ca, addresses, certificate, key)
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _from_environment() -> Credentials:
+    if token := _variable("MUSTER_TOKEN"):
+        return from_token(token)
+    if folder := _variable("MUSTER_CREDENTIALS"):
+        return from_folder(folder)
+    for variable, default, name in (
+        ("XDG_CONFIG_HOME", "~/.config", "login"),
+        ("XDG_STATE_HOME", "~/.local/state", "admin"),
+    ):
+        path = os.path.join(_variable(variable) or os.path.expanduser(default), "muster", name)
+        if os.path.exists(os.path.join(path, "cert.pem")):
+            return from_folder(path)
+    raise UnauthenticatedError(
+        "no credentials were found: run `muster login TOKEN`, set MUSTER_TOKEN or "
+        "MUSTER_CREDENTIALS, or run this program under `muster dev --`"
+    )
+
+
+def find(
+    address: str | None = None, folder: StrPath | None = None, token: StrPath | None = None
+) -> Credentials:
+    """The arguments, then the variables, the last login, and a local coordinator's admin."""
+    if token is not None:
+        found = from_token(token)
+    elif folder is not None:
+        found = from_folder(folder)
+    else:
+        found = _from_environment()
+    chosen = _parse_addresses(address or _variable("MUSTER_ADDRESS"))
+    return replace(found, addresses=chosen or found.addresses or (f"127.0.0.1:{COORDINATOR_PORT}",))

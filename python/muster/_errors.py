@@ -1,0 +1,80 @@
+"""Every failure is a gRPC status code and a message that names the cause."""
+
+from grpc import StatusCode
+
+
+class MusterError(Exception):
+    """A failure of the cluster, or of reaching it. Common codes have a subclass."""
+
+    __module__ = "muster"
+
+    code: StatusCode = StatusCode.UNKNOWN
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls.__module__ = "muster"  # tracebacks show the name that a user can catch
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+
+class InvalidArgumentError(MusterError, ValueError):
+    """The request is wrong, whatever the state of the cluster."""
+
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class NotFoundError(MusterError):
+    """There is no such model, checkpoint or expert."""
+
+    code = StatusCode.NOT_FOUND
+
+
+class FailedPreconditionError(MusterError):
+    """The cluster or the checkpoint is not in a state that allows this."""
+
+    code = StatusCode.FAILED_PRECONDITION
+
+
+class ResourceExhaustedError(MusterError):
+    """A model does not fit, or a request is over a limit."""
+
+    code = StatusCode.RESOURCE_EXHAUSTED
+
+
+class UnauthenticatedError(MusterError):
+    """The token or certificate is missing, wrong, expired, revoked or another cluster's."""
+
+    code = StatusCode.UNAUTHENTICATED
+
+
+class PermissionDeniedError(MusterError):
+    """The identity's role or scope, or a machine's --model-dir, does not allow this."""
+
+    code = StatusCode.PERMISSION_DENIED
+
+
+class UnavailableError(MusterError, ConnectionError):
+    """The peer cannot be reached, or no live worker holds an expert. A retry may succeed."""
+
+    code = StatusCode.UNAVAILABLE
+
+
+class DeadlineExceededError(MusterError, TimeoutError):
+    """No answer came in time."""
+
+    code = StatusCode.DEADLINE_EXCEEDED
+
+
+_CLASSES = {kind.code: kind for kind in MusterError.__subclasses__()}
+_CLASSES[StatusCode.OUT_OF_RANGE] = InvalidArgumentError
+_CODES = dict(enumerate(StatusCode))
+
+
+def error_for(code: StatusCode | int, message: str) -> MusterError:
+    if not isinstance(code, StatusCode):
+        code = _CODES.get(code, StatusCode.UNKNOWN)
+    error = _CLASSES.get(code, MusterError)(message)
+    error.code = code
+    return error

@@ -1,0 +1,100 @@
+"""The module that stands in for a layer's experts."""
+
+import re
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from muster._cluster import Model
+from muster._errors import FailedPreconditionError
+
+# A long prefill goes in calls of about this many multiply-adds, a few seconds on two cores, so that
+# each meets its deadline and the size limits and lets other callers in.
+_CALL_WORK = 10**11
+_CALL_ROWS = 4096
+
+_EXPERTS_NAME = re.compile(r"(?:^|\.)layers\.(\d+)\.\w+\.experts$")
+_NO_TRAINING = (
+    "Muster runs experts for inference only, and no gradient can flow through them: use "
+    "model.eval() and torch.no_grad(), or load the model with transformers alone to train it"
+)
+
+
+class _NoGradient(torch.autograd.Function):
+    """Keeps an output in the graph, so that backward() fails where it would silently be wrong."""
+
+    @staticmethod
+    def forward(ctx: Any, output: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
+        return output.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
+        raise FailedPreconditionError(_NO_TRAINING)
+
+
+class RemoteExperts(torch.nn.Module):
+    """Has no parameters."""
+
+    def __init__(self, model: Model, layer: int) -> None:
+        super().__init__()
+        self.model = model
+        self.layer = layer
+        self._pair_work = 3 * model.hidden_size * model.info["manifest"]["inner_size"]
+
+    def extra_repr(self) -> str:
+        return f"model={self.model.name!r}, layer={self.layer}"
+
+    def forward(
+        self, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
+    ) -> torch.Tensor:
+        in_graph = torch.is_grad_enabled() and (
+            hidden_states.requires_grad or top_k_weights.requires_grad
+        )
+        if in_graph and self.training:
+            raise FailedPreconditionError(_NO_TRAINING)
+        inputs = (hidden_states, top_k_index, top_k_weights)
+        count, top_k = top_k_index.shape
+        step = min(max(_CALL_WORK // (top_k * self._pair_work), 1), _CALL_ROWS)
+        if count <= step:
+            output = self._exec(*inputs)
+        else:
+            parts = zip(*(torch.split(tensor, step) for tensor in inputs), strict=True)
+            output = torch.cat([self._exec(*part) for part in parts])
+        if in_graph:
+            output = _NoGradient.apply(output, hidden_states, top_k_weights)
+        return output
+
+    def _exec(
+        self, rows: torch.Tensor, experts: torch.Tensor, weights: torch.Tensor
+    ) -> torch.Tensor:
+        pairs = np.empty((*experts.shape, 2), np.int64)
+        pairs[..., 0] = np.arange(len(pairs))[:, None]
+        pairs[..., 1] = experts.numpy(force=True)
+        return self.model.exec(self.layer, rows, pairs.reshape(-1, 2), weights)
+
+
+def _check_fit(model: Model, model_type: str, experts: dict[int, Any]) -> None:
+    expected: dict[str, object] = {"model_type": model_type, "sparse_layers": sorted(experts)}
+    for module in experts.values():
+        sizes = ("experts_per_layer", "hidden_size", "inner_size")
+        expected.update(zip(sizes, module.down_proj.shape, strict=True))
+    for key, value in expected.items():
+        if (loaded := model.info["manifest"][key]) != value:
+            raise FailedPreconditionError(
+                f"the cluster's model '{model.name}' is not this checkpoint: its {key} is "
+                f"{loaded}, and here it is {value}"
+            )
+
+
+def replace_experts(host: Any, model: Model) -> None:
+    """`host` is a transformers model, still on the meta device."""
+    names = {
+        int(match[1]): name
+        for name, _ in host.named_modules()
+        if (match := _EXPERTS_NAME.search(name))
+    }
+    experts = {layer: host.get_submodule(name) for layer, name in names.items()}
+    _check_fit(model, host.config.model_type, experts)
+    for layer, name in names.items():
+        host.get_submodule(name.removesuffix(".experts")).experts = RemoteExperts(model, layer)
