@@ -2,22 +2,41 @@
 
 #include <string.h>
 
+#include "kernels/unroll.h"
+
+/* A single row takes weights as fast as they arrive, and gets them fastest from this far ahead. */
+#define STREAM_DISTANCE (6 * MU_KIB)
+
+/* What is prefetched of a panel that does not follow the one before it in memory. */
+#define STREAM_START (2 * MU_KIB)
+
 void mu_operand_finish(const mu_operand *operand, size_t columns) {
     if (columns % 2)
         for (size_t row = 0; row < operand->rows; row++)
             memset(mu_operand_at(operand, row, columns), 0, operand->value_bytes);
 }
 
+/* Aims a tile's prefetching. Normally the tiles of a slice fetch the slice that follows it. */
+static void look_ahead(mu_tile *tile, size_t rows, uintptr_t following) {
+    uintptr_t start = (uintptr_t)tile->weights;
+    tile->ahead = rows == 1 ? start + STREAM_DISTANCE : following;
+    if (rows == 1 && following != start + tile->steps * tile->step_bytes)
+        for (size_t at = 0; at < STREAM_START; at += MU_CACHE_LINE)
+            mu_prefetch_l2(following + at);
+}
+
 void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t panel,
                       const mu_operand *operand, const void *next, float *sums) {
+    /* Tiles are of nearly equal height, as a short one would leave the multipliers waiting. */
     size_t tiles = mu_divide_up(operand->rows, product->tile_rows);
-    size_t slice_steps = MU_SLICE / matrix->step_inputs;
     size_t least_rows = operand->rows / tiles;
     size_t taller_tiles = operand->rows % tiles;
+    size_t slice_steps = MU_SLICE / matrix->step_inputs;
     mu_tile tile = {
         .weights = mu_panel_data(matrix, panel),
         .step_bytes = mu_panel_width(matrix, panel) * matrix->lane_bytes,
     };
+    /* Even, because a kernel may share it between two passes. */
     tile.ahead_bytes = mu_round_up(mu_divide_up(tile.step_bytes, tiles), 2);
 
     memset(sums, 0, operand->rows * MU_PANEL * sizeof *sums);
@@ -25,7 +44,7 @@ void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t
         tile.steps = MU_MIN(slice_steps, left);
         left -= tile.steps;
         const unsigned char *end = tile.weights + tile.steps * tile.step_bytes;
-        tile.ahead = (uintptr_t)(left > 0 ? end : next);
+        look_ahead(&tile, operand->rows, (uintptr_t)(left > 0 ? end : next));
         for (size_t i = 0, row = 0; i < tiles; i++, row += tile.row_count) {
             tile.row_count = least_rows + (i < taller_tiles);
             tile.rows = mu_operand_at(operand, row, column);

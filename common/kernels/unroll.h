@@ -8,7 +8,10 @@
  * registers. */
 #define MU_TEMPLATE __attribute__((always_inline)) static inline
 
-#ifdef __clang__
+/* AddressSanitizer takes minutes to instrument the unrolled code, and checks the same accesses. */
+#if defined(__SANITIZE_ADDRESS__)
+#define MU_UNROLL
+#elif defined(__clang__)
 #define MU_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define MU_UNROLL _Pragma("GCC unroll 16")

@@ -34,7 +34,8 @@ TEST(sizes_around_every_boundary_agree_with_f64) {
 }
 
 TEST(every_height_of_tile_and_group_agrees_with_f64) {
-    static const size_t heights[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 127, 128, 129, 257};
+    static const size_t heights[] = {1,  2,  3,  4,  5,  6,  7,   8,   9,   12,
+                                     13, 16, 17, 24, 43, 48, 127, 128, 129, 257};
     for (size_t type = 0; type < MU_COUNT(dtypes); type++) {
         for (size_t i = 0; i < MU_COUNT(heights); i++) {
             trial_spec spec = spec_of(259, 18, dtypes[type]);
