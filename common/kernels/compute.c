@@ -8,7 +8,7 @@
 #include "kernels/wave.h"
 
 /* Holds weighted sums in f32 until they are narrowed to a 16-bit output. */
-#define TOTALS_BYTES (8 * MU_MIB)
+#define TOTALS_BYTES (6 * MU_MIB)
 
 /* A batch with fewer multiply-adds than this ends before another thread could wake and help. */
 #define SHARED_WORK 600000

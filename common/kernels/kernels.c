@@ -8,9 +8,9 @@ static void store_inner_f32(const float *values, size_t rows, void *out) {
         memcpy(to, values, MU_HALF_PANEL * sizeof *values);
 }
 
-void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights,
-                                void (*multiply)(const mu_tile *tile), size_t tile_rows) {
+void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights, mu_product product) {
+    product.operand = MU_F32;
+    product.store_inner = store_inner_f32;
     for (size_t rows = 0; rows < MU_KERNEL_DTYPES; rows++)
-        kernels->products[weights][rows] =
-            (mu_product){multiply, store_inner_f32, MU_F32, tile_rows};
+        kernels->products[weights][rows] = product;
 }

@@ -30,6 +30,8 @@ typedef struct mu_product {
     void (*store_inner)(const float *values, size_t rows, void *out);
     mu_dtype operand; /* what rows are turned into first: f32, or their own type */
     size_t tile_rows; /* the most in a tile */
+    /* How far ahead to prefetch for MU_STREAM_ROWS or fewer. More rows prefetch the next slice. */
+    size_t stream_distance;
 } mu_product;
 
 /* Sets out[row][i] to activation(gate[row][i]) * up[row][i], for i below MU_HALF_PANEL. Rows are
@@ -55,8 +57,8 @@ typedef struct mu_kernels {
     mu_probes probes; /* NULL in the reference */
 } mu_kernels;
 
-/* Has weights of type `weights` multiply rows of every type in f32. */
-void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights,
-                                void (*multiply)(const mu_tile *tile), size_t tile_rows);
+/* Has `product` multiply weights of one type by rows of every type. Fills in its operand, as f32,
+ * and its `store_inner`. */
+void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights, mu_product product);
 
 #endif

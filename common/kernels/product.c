@@ -2,27 +2,10 @@
 
 #include <string.h>
 
-#include "kernels/unroll.h"
-
-/* A single row takes weights as fast as they arrive, and gets them fastest from this far ahead. */
-#define STREAM_DISTANCE (6 * MU_KIB)
-
-/* What is prefetched of a panel that does not follow the one before it in memory. */
-#define STREAM_START (2 * MU_KIB)
-
 void mu_operand_finish(const mu_operand *operand, size_t columns) {
     if (columns % 2)
         for (size_t row = 0; row < operand->rows; row++)
             memset(mu_operand_at(operand, row, columns), 0, operand->value_bytes);
-}
-
-/* Aims a tile's prefetching. Normally the tiles of a slice fetch the slice that follows it. */
-static void look_ahead(mu_tile *tile, size_t rows, uintptr_t following) {
-    uintptr_t start = (uintptr_t)tile->weights;
-    tile->ahead = rows == 1 ? start + STREAM_DISTANCE : following;
-    if (rows == 1 && following != start + tile->steps * tile->step_bytes)
-        for (size_t at = 0; at < STREAM_START; at += MU_CACHE_LINE)
-            mu_prefetch_l2(following + at);
 }
 
 void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t panel,
@@ -44,7 +27,10 @@ void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t
         tile.steps = MU_MIN(slice_steps, left);
         left -= tile.steps;
         const unsigned char *end = tile.weights + tile.steps * tile.step_bytes;
-        look_ahead(&tile, operand->rows, (uintptr_t)(left > 0 ? end : next));
+        if (operand->rows <= MU_STREAM_ROWS)
+            tile.ahead = (uintptr_t)tile.weights + product->stream_distance;
+        else
+            tile.ahead = (uintptr_t)(left > 0 ? end : next);
         for (size_t i = 0, row = 0; i < tiles; i++, row += tile.row_count) {
             tile.row_count = least_rows + (i < taller_tiles);
             tile.rows = mu_operand_at(operand, row, column);

@@ -5,8 +5,8 @@
 
 #include "kernels/expert.h"
 
-/* Fewer rows than this are packed sooner than other threads could be told about them. */
-#define SHARED_PACKING_BYTES (128 * MU_KIB)
+/* A smaller wave is packed and delivered sooner than other threads could be told about it. */
+#define SHARED_COPY_BYTES (256 * MU_KIB)
 
 /* A group, or part of a large one, with its place in the scratch memory. */
 typedef struct member {
@@ -14,6 +14,7 @@ typedef struct member {
     const size_t *pairs;
     mu_operand input; /* [rows, hidden] */
     mu_operand inner; /* [rows, inner] */
+    float *results;   /* [down's panels, rows, MU_PANEL] */
 } member;
 
 typedef struct wave {
@@ -46,58 +47,90 @@ static void pack_rows(void *context, size_t index, uint32_t thread) {
     mu_operand_finish(&group->input, batch->hidden);
 }
 
-/* A task is one panel of one group. */
-static void gate_up_task(void *context, size_t index, uint32_t thread) {
-    (void)thread;
-    const wave *self = context;
-    size_t panels = mu_matrix_panels(&self->model->gate_up);
-    size_t panel = index % panels;
-    size_t after = MU_MIN(index + 1, self->count * panels - 1);
-    const member *group = &self->members[index / panels];
-    const mu_expert *expert = group->expert;
-    const void *next =
-        mu_panel_data(&self->members[after / panels].expert->gate_up, after % panels);
+/* A phase's tasks count through the panels of one member after another, so that a thread's range of
+ * them is a few long streams of weights. */
+typedef struct panel_task {
+    const member *group;
+    size_t panel;
+    const void *next; /* the following task's weights */
+} panel_task;
 
-    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
-    alignas(MU_CACHE_LINE) float inner[MU_GROUP_ROWS * MU_HALF_PANEL];
-    mu_product_panel(self->product, &expert->gate_up, panel, &group->input, next, sums);
-    self->job->kernels->activate[expert->shape.activation](
-        sums, sums + mu_panel_width(&expert->gate_up, panel) / 2, group->inner.rows, inner);
-    self->product->store_inner(inner, group->inner.rows,
-                               mu_operand_at(&group->inner, 0, panel * MU_HALF_PANEL));
-    if (panel == panels - 1)
-        mu_operand_finish(&group->inner, expert->shape.inner);
+static const mu_matrix *matrix_of(const mu_expert *expert, mu_projection projection) {
+    return projection == MU_DOWN ? &expert->down : &expert->gate_up;
 }
 
-static void deliver(const mu_job *job, size_t pair, size_t column, const float *values,
-                    size_t count) {
+static panel_task find_task(const wave *self, mu_projection projection, size_t index) {
+    size_t panels = mu_matrix_panels(matrix_of(self->model, projection));
+    panel_task task = {.group = &self->members[index / panels], .panel = index % panels};
+    if (task.panel + 1 < panels)
+        task.next = mu_panel_data(matrix_of(task.group->expert, projection), task.panel + 1);
+    else if (index + 1 < self->count * panels)
+        task.next = matrix_of(task.group[1].expert, projection)->data;
+    else
+        task.next = mu_panel_data(matrix_of(task.group->expert, projection), task.panel);
+    return task;
+}
+
+static void multiply_gate_up(void *context, size_t index, uint32_t thread) {
+    (void)thread;
+    const wave *self = context;
+    panel_task task = find_task(self, MU_GATE, index);
+    const mu_expert *expert = task.group->expert;
+    const mu_operand *inner = &task.group->inner;
+    size_t column = task.panel * MU_HALF_PANEL;
+    size_t width = mu_panel_width(&expert->gate_up, task.panel) / 2;
+
+    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
+    alignas(MU_CACHE_LINE) float values[MU_GROUP_ROWS * MU_HALF_PANEL];
+    mu_product_panel(self->product, &expert->gate_up, task.panel, &task.group->input, task.next,
+                     sums);
+    self->job->kernels->activate[expert->shape.activation](sums, sums + width, inner->rows, values);
+    self->product->store_inner(values, inner->rows, mu_operand_at(inner, 0, column));
+    if (column + width == expert->shape.inner)
+        mu_operand_finish(inner, expert->shape.inner);
+}
+
+static float *results_at(const member *group, size_t row, size_t panel) {
+    return group->results + (panel * group->inner.rows + row) * MU_PANEL;
+}
+
+static void multiply_down(void *context, size_t index, uint32_t thread) {
+    (void)thread;
+    const wave *self = context;
+    panel_task task = find_task(self, MU_DOWN, index);
+    mu_product_panel(self->product, &task.group->expert->down, task.panel, &task.group->inner,
+                     task.next, results_at(task.group, 0, task.panel));
+}
+
+/* Delivers the columns from `first` up to `end` of one pair's result. */
+static void deliver_row(const mu_job *job, const member *group, size_t row, size_t first,
+                        size_t end) {
     const mu_batch *batch = job->batch;
-    if (batch->weighted) {
-        size_t at = (batch->pair_rows[pair] - job->rows.first) * batch->hidden + column;
-        job->kernels->add_scaled(values, batch->pair_weights[pair], job->totals + at, count);
-    } else {
-        size_t at = (pair * batch->hidden + column) * mu_dtype_lookup(batch->out_dtype)->bytes;
-        job->kernels->narrow[batch->out_dtype](values, (char *)batch->out + at, count);
+    size_t pair = group->pairs[row];
+    size_t out_row = batch->weighted ? batch->pair_rows[pair] - job->rows.first : pair;
+    size_t out_bytes = mu_dtype_lookup(batch->out_dtype)->bytes;
+    for (size_t column = first; column < end; column += MU_PANEL) {
+        const float *values = results_at(group, row, column / MU_PANEL);
+        size_t count = MU_MIN((size_t)MU_PANEL, end - column);
+        size_t at = out_row * batch->hidden + column;
+        if (batch->weighted)
+            job->kernels->add_scaled(values, batch->pair_weights[pair], job->totals + at, count);
+        else
+            job->kernels->narrow[batch->out_dtype](values, (char *)batch->out + at * out_bytes,
+                                                   count);
     }
 }
 
-/* A task is one panel of every group. It alone adds to those columns of the output, so sums need no
- * lock, and their order does not depend on the threads. */
-static void down_task(void *context, size_t panel, uint32_t thread) {
+/* One task has all of a slice of the output's columns, so weighted sums need no lock, and their
+ * order does not depend on the threads. */
+static void deliver_slice(void *context, size_t slice, uint32_t thread) {
     (void)thread;
     const wave *self = context;
-    size_t width = mu_panel_width(&self->model->down, panel);
-    size_t after = MU_MIN(panel + 1, mu_matrix_panels(&self->model->down) - 1);
-    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
-    for (size_t i = 0; i < self->count; i++) {
-        const member *group = &self->members[i];
-        const void *next = i + 1 < self->count
-                               ? mu_panel_data(&group[1].expert->down, panel)
-                               : mu_panel_data(&self->members[0].expert->down, after);
-        mu_product_panel(self->product, &group->expert->down, panel, &group->inner, next, sums);
+    size_t first = slice * MU_SLICE;
+    size_t end = MU_MIN(first + MU_SLICE, self->job->batch->hidden);
+    for (const member *group = self->members; group < self->members + self->count; group++)
         for (size_t row = 0; row < group->inner.rows; row++)
-            deliver(self->job, group->pairs[row], panel * MU_PANEL, &sums[row * MU_PANEL], width);
-    }
+            deliver_row(self->job, group, row, first, end);
 }
 
 static void run_tasks(wave *self, mu_pool *pool, size_t count, mu_pool_task task) {
@@ -111,9 +144,11 @@ static void run_tasks(wave *self, mu_pool *pool, size_t count, mu_pool_task task
 /* Computes the members, and leaves the wave empty. */
 static void flush(wave *self) {
     mu_pool *pool = self->job->pool;
-    run_tasks(self, self->used_bytes < SHARED_PACKING_BYTES ? NULL : pool, self->count, pack_rows);
-    run_tasks(self, pool, self->count * mu_matrix_panels(&self->model->gate_up), gate_up_task);
-    run_tasks(self, pool, mu_matrix_panels(&self->model->down), down_task);
+    mu_pool *copiers = self->used_bytes < SHARED_COPY_BYTES ? NULL : pool;
+    run_tasks(self, copiers, self->count, pack_rows);
+    run_tasks(self, pool, self->count * mu_matrix_panels(&self->model->gate_up), multiply_gate_up);
+    run_tasks(self, pool, self->count * mu_matrix_panels(&self->model->down), multiply_down);
+    run_tasks(self, copiers, mu_divide_up(self->model->shape.hidden, MU_SLICE), deliver_slice);
     self->count = 0;
     self->used_bytes = 0;
 }
@@ -122,16 +157,25 @@ static size_t operand_bytes(const wave *self) {
     return mu_dtype_lookup(self->product->operand)->bytes;
 }
 
+static size_t result_bytes(const wave *self) {
+    return mu_round_up(self->model->shape.hidden, MU_PANEL) * sizeof(float);
+}
+
 /* The scratch memory that one pair takes. */
 static size_t pair_bytes(const wave *self) {
     return mu_operand_row_bytes(self->model->shape.hidden, operand_bytes(self)) +
-           mu_operand_row_bytes(self->model->shape.inner, operand_bytes(self));
+           mu_operand_row_bytes(self->model->shape.inner, operand_bytes(self)) + result_bytes(self);
+}
+
+static void *take_scratch(wave *self, size_t size) {
+    self->used_bytes += size;
+    return self->job->scratch + self->used_bytes - size;
 }
 
 static mu_operand place_operand(wave *self, size_t rows, size_t columns) {
-    mu_operand operand = {self->job->scratch + self->used_bytes, rows, operand_bytes(self)};
-    self->used_bytes += rows * mu_operand_row_bytes(columns, operand.value_bytes);
-    return operand;
+    size_t value_bytes = operand_bytes(self);
+    return (mu_operand){take_scratch(self, rows * mu_operand_row_bytes(columns, value_bytes)), rows,
+                        value_bytes};
 }
 
 static void add_member(wave *self, const mu_expert *expert, const size_t *pairs, size_t rows) {
@@ -142,6 +186,7 @@ static void add_member(wave *self, const mu_expert *expert, const size_t *pairs,
     added->pairs = pairs;
     added->input = place_operand(self, rows, expert->shape.hidden);
     added->inner = place_operand(self, rows, expert->shape.inner);
+    added->results = take_scratch(self, rows * result_bytes(self));
 }
 
 /* A large group is cut into equal parts, so that none is too short to repay reading the weights. */

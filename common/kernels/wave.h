@@ -1,4 +1,7 @@
-/* Computing groups of pairs, as many at a time as the scratch memory holds. */
+/* Computing groups of pairs, as many at a time as the scratch memory holds.
+ *
+ * A wave packs its rows, multiplies them in two phases (gate and up with the activation, then
+ * down), and delivers the results. */
 #ifndef MU_KERNELS_WAVE_H
 #define MU_KERNELS_WAVE_H
 
@@ -6,7 +9,7 @@
 #include "kernels/pool.h"
 #include "kernels/product.h"
 
-#define MU_WAVE_BYTES (6 * MU_MIB)
+#define MU_WAVE_BYTES (8 * MU_MIB)
 
 enum {
     MU_WAVE_GROUPS = 256

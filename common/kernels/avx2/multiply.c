@@ -9,6 +9,7 @@ enum {
     PANEL_VECTORS = MU_PANEL / LANES,
     TILE_ROWS = 6, /* by half a panel: 12 of the 16 registers hold sums */
     BURST = 8,
+    STREAM_DISTANCE = 6656, /* the fastest on a Zen 4: just past the CPU's own prefetcher */
 };
 
 /* One pass over a tile's steps. Every field is a constant in the compiled code. */
@@ -28,16 +29,19 @@ MU_TEMPLATE size_t full_step_bytes(mu_dtype dtype) {
     return MU_PANEL * (dtype == MU_F16 ? sizeof(uint16_t) : sizeof(uint32_t));
 }
 
-/* The weights of a step's `input` for the outputs of one vector. */
-MU_TEMPLATE __m256 load_weights(mu_dtype dtype, const unsigned char *step, size_t vector,
-                                size_t input) {
+/* The weights of a step for the outputs of one vector: f32, or pairs of bf16. */
+MU_TEMPLATE __m256 load_weights(mu_dtype dtype, const unsigned char *step, size_t vector) {
     if (dtype == MU_F16)
         return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)step + vector));
-    __m256i words = _mm256_loadu_si256((const __m256i_u *)step + vector);
-    if (dtype == MU_BF16)
-        words = input == 0 ? _mm256_slli_epi32(words, 16)
-                           : _mm256_and_si256(words, _mm256_set1_epi32(~0xFFFF));
-    return _mm256_castsi256_ps(words);
+    return _mm256_castsi256_ps(_mm256_loadu_si256((const __m256i_u *)step + vector));
+}
+
+MU_TEMPLATE __m256 weights_of_input(mu_dtype dtype, __m256 loaded, size_t input) {
+    if (dtype != MU_BF16)
+        return loaded;
+    __m256i pairs = _mm256_castps_si256(loaded);
+    return _mm256_castsi256_ps(input == 0 ? _mm256_slli_epi32(pairs, 16)
+                                          : _mm256_and_si256(pairs, _mm256_set1_epi32(~0xFFFF)));
 }
 
 /* The intrinsic lets the compiler put the result in a factor's register, and with every register in
@@ -47,16 +51,35 @@ MU_TEMPLATE __m256 add_product(__m256 sum, __m256 a, __m256 b) {
     return sum;
 }
 
-MU_TEMPLATE void add_step(pass p, const unsigned char *step, const float *inputs,
-                          __m256 sums[][PANEL_VECTORS]) {
+/* For few rows. Loads each weight once and in order, which the CPU's prefetcher follows best. */
+MU_TEMPLATE void add_step_by_vector(pass p, const unsigned char *step, const float *inputs,
+                                    __m256 sums[][PANEL_VECTORS]) {
+    MU_UNROLL
+    for (size_t v = 0; v < p.vectors; v++) {
+        __m256 loaded = load_weights(p.dtype, step, p.first + v);
+        __asm__ volatile("" : "+x"(loaded));
+        MU_UNROLL
+        for (size_t input = 0; input < step_inputs(p.dtype); input++) {
+            __m256 weights = weights_of_input(p.dtype, loaded, input);
+            MU_UNROLL
+            for (size_t row = 0; row < p.rows; row++)
+                sums[row][v] = add_product(sums[row][v], weights,
+                                           _mm256_set1_ps(inputs[row * MU_SLICE + input]));
+        }
+    }
+}
+
+/* The same sums for many rows, which leave no registers for more than one input. */
+MU_TEMPLATE void add_step_by_input(pass p, const unsigned char *step, const float *inputs,
+                                   __m256 sums[][PANEL_VECTORS]) {
     MU_UNROLL
     for (size_t input = 0; input < step_inputs(p.dtype); input++) {
         __m256 weights[PANEL_VECTORS];
-        /* There is no register to keep a pair of weights in, so have it loaded again. */
+        /* Stops the compiler from keeping the pairs, for which it would spill sums. */
         __asm__ volatile("" ::: "memory");
         MU_UNROLL
         for (size_t v = 0; v < p.vectors; v++)
-            weights[v] = load_weights(p.dtype, step, p.first + v, input);
+            weights[v] = weights_of_input(p.dtype, load_weights(p.dtype, step, p.first + v), input);
         MU_UNROLL
         for (size_t row = 0; row < p.rows; row++) {
             __m256 value = _mm256_set1_ps(inputs[row * MU_SLICE + input]);
@@ -104,8 +127,12 @@ MU_TEMPLATE void run_pass(pass p, const mu_tile *tile) {
                 mu_prefetch_l1(rows_ahead + at);
         }
         MU_UNROLL
-        for (size_t i = 0; i < p.burst; i++, step += step_bytes, inputs += step_inputs(p.dtype))
-            add_step(p, step, inputs, sums);
+        for (size_t i = 0; i < p.burst; i++, step += step_bytes, inputs += step_inputs(p.dtype)) {
+            if (p.vectors == PANEL_VECTORS)
+                add_step_by_vector(p, step, inputs, sums);
+            else
+                add_step_by_input(p, step, inputs, sums);
+        }
         ahead += ahead_bytes;
         rows_ahead += rows_bytes;
     } while (inputs < end);
@@ -125,7 +152,7 @@ MU_TEMPLATE bool suits_bursts(const mu_tile *tile, mu_dtype dtype) {
 }
 
 MU_TEMPLATE void multiply_rows(const mu_tile *tile, mu_dtype dtype, size_t rows) {
-    if (rows <= 2)
+    if (rows <= MU_STREAM_ROWS)
         run_pass((pass){dtype, rows, 0, PANEL_VECTORS, 1}, tile);
     else if (rows >= TILE_ROWS - 1 && suits_bursts(tile, dtype))
         run_halves(tile, dtype, rows, BURST);
@@ -167,8 +194,13 @@ static void multiply_bf16(const mu_tile *tile) {
     multiply(tile, MU_BF16);
 }
 
+static mu_product product_of(void (*kernel)(const mu_tile *tile)) {
+    return (mu_product){
+        .multiply = kernel, .tile_rows = TILE_ROWS, .stream_distance = STREAM_DISTANCE};
+}
+
 void mu_avx2_install_products(mu_kernels *kernels) {
-    mu_kernels_set_f32_product(kernels, MU_F32, multiply_f32, TILE_ROWS);
-    mu_kernels_set_f32_product(kernels, MU_F16, multiply_f16, TILE_ROWS);
-    mu_kernels_set_f32_product(kernels, MU_BF16, multiply_bf16, TILE_ROWS);
+    mu_kernels_set_f32_product(kernels, MU_F32, product_of(multiply_f32));
+    mu_kernels_set_f32_product(kernels, MU_F16, product_of(multiply_f16));
+    mu_kernels_set_f32_product(kernels, MU_BF16, product_of(multiply_bf16));
 }

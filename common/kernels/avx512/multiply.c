@@ -70,5 +70,11 @@ static void store_inner(const float *values, size_t rows, void *out) {
 }
 
 void mu_avx512_install_products(mu_kernels *kernels) {
-    kernels->products[MU_BF16][MU_BF16] = (mu_product){multiply, store_inner, MU_BF16, TILE_ROWS};
+    kernels->products[MU_BF16][MU_BF16] = (mu_product){
+        .multiply = multiply,
+        .store_inner = store_inner,
+        .operand = MU_BF16,
+        .tile_rows = TILE_ROWS,
+        .stream_distance = 0, /* a loop this short runs far enough ahead by itself */
+    };
 }

@@ -82,10 +82,14 @@ static void add_scaled(const float *values, float scale, float *sums, size_t cou
         sums[i] += scale * values[i];
 }
 
+static mu_product product_of(void (*kernel)(const mu_tile *tile)) {
+    return (mu_product){.multiply = kernel, .tile_rows = TILE_ROWS};
+}
+
 void mu_reference_install(mu_kernels *kernels) {
-    mu_kernels_set_f32_product(kernels, MU_F32, multiply_f32, TILE_ROWS);
-    mu_kernels_set_f32_product(kernels, MU_F16, multiply_f16, TILE_ROWS);
-    mu_kernels_set_f32_product(kernels, MU_BF16, multiply_bf16, TILE_ROWS);
+    mu_kernels_set_f32_product(kernels, MU_F32, product_of(multiply_f32));
+    mu_kernels_set_f32_product(kernels, MU_F16, product_of(multiply_f16));
+    mu_kernels_set_f32_product(kernels, MU_BF16, product_of(multiply_bf16));
     kernels->activate[MU_ACTIVATION_SILU] = activate_silu;
     kernels->activate[MU_ACTIVATION_GELU] = activate_gelu;
     kernels->activate[MU_ACTIVATION_GELU_TANH] = activate_gelu_tanh;
