@@ -1,6 +1,5 @@
 #include "base/memory.h"
 
-#include <malloc.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -29,9 +28,4 @@ void mu_free_drop(void *variable) {
 void mu_fd_drop(const int *fd) {
     if (*fd >= 0)
         close(*fd);
-}
-
-void mu_memory_tune_for_messages(void) {
-    mallopt(M_MMAP_THRESHOLD, 32 * MU_MIB);
-    mallopt(M_TRIM_THRESHOLD, 32 * MU_MIB);
 }

@@ -72,8 +72,4 @@ static inline int mu_fd_take(int *fd) {
     return taken;
 }
 
-/* Has malloc reuse big blocks rather than map each afresh: page faults are otherwise the main cost
- * of a big message. Affects the whole process, so only a main() calls it. */
-void mu_memory_tune_for_messages(void);
-
 #endif

@@ -1,0 +1,118 @@
+#include "client/connection.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "rpc/dial.h"
+#include "services.h"
+#include "trust/key.h"
+
+#define DEFAULT_TIMEOUT (10 * MU_SECOND)
+
+/* The coordinator bounds each step of a load, so this is a last resort. */
+#define LOAD_TIMEOUT (24 * 3600 * MU_SECOND)
+
+static bool find_folder(mu_status (*locate)(const char *name, mu_path *out), const char *name,
+                        mu_path *out) {
+    return !mu_failed(locate(name, out)) && mu_credentials_exist(out->text);
+}
+
+static mu_status find_credentials(const mu_connect_options *options, mu_credentials *out) {
+    const char *token = options->token;
+    const char *folder = options->credentials;
+    if (!mu_text_is_set(token) && !mu_text_is_set(folder)) {
+        token = getenv("MUSTER_TOKEN");
+        folder = getenv("MUSTER_CREDENTIALS");
+    }
+    if (mu_text_is_set(token))
+        return mu_credentials_from_token(token, out);
+    if (mu_text_is_set(folder))
+        return mu_credentials_load(folder, out);
+    mu_path found;
+    if (find_folder(mu_path_in_user_config, MU_LOGIN_FOLDER, &found) ||
+        find_folder(mu_path_in_user_state, MU_LOCAL_ADMIN_FOLDER, &found))
+        return mu_credentials_load(found.text, out);
+    return MU_ERROR(MU_UNAUTHENTICATED,
+                    "no credentials: run 'muster login TOKEN', set MUSTER_CREDENTIALS, or start a "
+                    "cluster on this machine with 'muster dev'");
+}
+
+mu_status mu_credentials_redirect(mu_credentials *credentials, const char *list) {
+    if (!mu_text_is_set(list))
+        return MU_OK;
+    mu_strings_clear(&credentials->addresses);
+    return mu_strings_split(&credentials->addresses, list, ",");
+}
+
+mu_status mu_connection_open(const mu_connect_options *options, mu_connection *out) {
+    mu_credentials *credentials = &out->credentials;
+    out->timeout = options->timeout_ms ? options->timeout_ms * MU_MILLISECOND : DEFAULT_TIMEOUT;
+    MU_TRY(find_credentials(options, credentials));
+    const char *address = options->address;
+    MU_TRY(mu_credentials_redirect(credentials,
+                                   mu_text_is_set(address) ? address : getenv("MUSTER_ADDRESS")));
+    if (credentials->addresses.count == 0)
+        MU_TRY(mu_strings_add(&credentials->addresses, "127.0.0.1"));
+    MU_TRY(mu_engine_create(&out->engine));
+    return mu_dial_wait(out->engine, credentials, mu_connection_deadline(out), &out->channel);
+}
+
+void mu_connection_close(mu_connection *connection) {
+    mu_channel_drop(&connection->channel);
+    mu_engine_drop(&connection->engine);
+    mu_credentials_clear(&connection->credentials);
+    *connection = (mu_connection){0};
+}
+
+typedef struct model_load {
+    const mu_model_options *options;
+    mu_pb_model *model;
+    bool ended;
+    mu_status status;
+} model_load;
+
+static void on_progress(void *context, mu_status status,
+                        const mu_pb_load_model_progress *progress) {
+    model_load *load = context;
+    load->ended = !progress;
+    if (!mu_failed(load->status))
+        load->status = status;
+    if (progress && load->options->progress)
+        load->options->progress(load->options->context, progress->loaded_bytes,
+                                progress->total_bytes);
+    if (progress && progress->model && !load->model)
+        load->status = MU_PB_CLONE(load->model, progress->model);
+}
+
+mu_status mu_connection_load_model(mu_connection *connection, const char *path,
+                                   const mu_model_options *options, mu_pb_model **out) {
+    /* A path that is not here may still mean something under the coordinator's folders. */
+    mu_path resolved;
+    if (!mu_failed(mu_path_resolve(path, &resolved)))
+        path = resolved.text;
+    mu_pb_load_model_request request =
+        MU_PB(load_model_request, .path = (char *)path, .name = (char *)options->name,
+              .replicas = options->replicas);
+    model_load load = {.options = options};
+    MU_TRY(mu_rpc_coordinator_load_model_start(connection->channel, &request,
+                                               mu_now() + LOAD_TIMEOUT, on_progress, &load, NULL));
+    while (!load.ended)
+        mu_engine_step(connection->engine, MU_NEVER);
+    MU_SCOPED(mu_pb_drop) mu_pb_model *model = load.model;
+    MU_TRY(load.status);
+    *out = MU_TAKE(model);
+    return *out ? MU_OK : MU_ERROR(MU_INTERNAL, "the load ended with no model");
+}
+
+mu_status mu_enroll(mu_channel *channel, mu_time deadline, mu_credentials *credentials) {
+    MU_SCOPED(mu_free_drop) char *key = NULL;
+    MU_SCOPED(mu_free_drop) char *public_key = NULL;
+    MU_SCOPED(mu_pb_drop) mu_pb_enroll_reply *reply = NULL;
+    MU_TRY(mu_key_generate(&key));
+    MU_TRY(mu_key_public(key, &public_key));
+    MU_TRY(mu_rpc_coordinator_enroll_wait(channel, &MU_PB(enroll_request, .public_key = public_key),
+                                          deadline, &reply));
+    MU_TRY(mu_text_format(&credentials->certificate, "%s", reply->certificate));
+    credentials->key = MU_TAKE(key);
+    free(MU_TAKE(credentials->token));
+    return mu_credentials_verify(credentials);
+}

@@ -1,0 +1,34 @@
+/* The one router: it sends each worker its part of an Exec, all at once, and merges the answers. */
+#ifndef MU_CLIENT_ROUTER_H
+#define MU_CLIENT_ROUTER_H
+
+#include "client/routes.h"
+#include "rpc/channel.h"
+#include "rpc/exec.h"
+
+typedef struct mu_router mu_router;
+typedef struct mu_routing mu_routing;
+
+/* Borrows `reply`, whose status says how it went. The routing is gone by then. */
+typedef void (*mu_routing_done)(void *context, const mu_exec_reply *reply);
+
+/* `credentials` must outlive the router. */
+MU_MUST_USE mu_status mu_router_create(mu_engine *engine, const mu_credentials *credentials,
+                                       mu_router **out);
+
+/* Fails the routings that still wait for a worker. */
+void mu_router_destroy(mu_router *router);
+
+/* Checks `request` and sends it on its way; neither it nor `routes` is needed afterwards. `done`
+ * runs later, by `deadline`, unless this fails. `out` may be NULL. */
+MU_MUST_USE mu_status mu_router_exec(mu_router *router, const mu_routes *routes,
+                                     const mu_exec_request *request, mu_time deadline,
+                                     mu_routing_done done, void *context, mu_routing **out);
+
+/* `done` does not run. */
+void mu_routing_abandon(mu_routing *routing);
+
+/* Fails what waits for a worker that is known to be gone, rather than let it time out. */
+void mu_router_forget(mu_router *router, const char *worker_id, mu_status reason);
+
+#endif

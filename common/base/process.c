@@ -1,0 +1,73 @@
+#include "base/process.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "base/memory.h"
+
+void mu_process_prepare(void) {
+    /* Reuse big blocks rather than map each afresh: page faults are otherwise the main cost of a
+     * big message. */
+    mallopt(M_MMAP_THRESHOLD, 16 * MU_MIB);
+    mallopt(M_TRIM_THRESHOLD, 16 * MU_MIB);
+    struct rlimit descriptors;
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+        descriptors.rlim_cur = descriptors.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+    setenv("GRPC_VERBOSITY", "NONE", 0);
+}
+
+static sigset_t stop_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    return signals;
+}
+
+void mu_process_hold_signals(void) {
+    sigset_t signals = stop_signals();
+    /* A daemon outlives the reader of its log. */
+    sigaddset(&signals, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+}
+
+typedef struct stopper {
+    void (*stop)(void *daemon);
+    void *daemon;
+} stopper;
+
+static void *await_signal(void *context) {
+    const stopper *target = context;
+    sigset_t signals = stop_signals();
+    int received = 0;
+    sigwait(&signals, &received);
+    target->stop(target->daemon);
+    return NULL;
+}
+
+mu_status mu_process_serve(mu_status (*run)(void *daemon), void (*stop)(void *daemon),
+                           void *daemon) {
+    pthread_t waiter;
+    stopper target = {stop, daemon};
+    int failure = pthread_create(&waiter, NULL, await_signal, &target);
+    if (failure)
+        return MU_ERRNO(failure, "cannot start a thread");
+    mu_status status = run(daemon);
+    pthread_kill(waiter, SIGINT);
+    pthread_join(waiter, NULL);
+    return status;
+}
+
+int mu_process_conclude(const char *program, mu_status status) {
+    if (!mu_failed(status) && (fflush(stdout) != 0 || ferror(stdout)))
+        status = MU_ERRNO(errno, "cannot write the output");
+    if (mu_failed(status))
+        fprintf(stderr, "%s: %s\n", program, status.message);
+    return mu_exit_status(status.code);
+}

@@ -1,0 +1,21 @@
+/* What affects the whole process, and so is only for a main(). */
+#ifndef MU_BASE_PROCESS_H
+#define MU_BASE_PROCESS_H
+
+#include "base/status.h"
+
+/* First thing, before any thread: tunes malloc, lifts the limit on descriptors and quiets gRPC,
+ * whose failures Muster reports in its own words. */
+void mu_process_prepare(void);
+
+/* Also before any thread: holds SIGINT and SIGTERM for mu_process_serve. */
+void mu_process_hold_signals(void);
+
+/* Calls `run`, and meanwhile `stop` from another thread when SIGINT or SIGTERM arrives. */
+MU_MUST_USE mu_status mu_process_serve(mu_status (*run)(void *daemon), void (*stop)(void *daemon),
+                                       void *daemon);
+
+/* Prints `status` on standard error if it is a failure, and returns the exit status for it. */
+int mu_process_conclude(const char *program, mu_status status);
+
+#endif
