@@ -1,6 +1,8 @@
 #include "client/cli/bench_kernels.h"
 
 #include <jansson.h>
+#include <math.h>
+#include <string.h>
 
 #include "base/machine.h"
 #include "base/options.h"
@@ -38,21 +40,28 @@ typedef struct measure {
     const char *name;
     mu_routing routing;
     size_t batches; /* in a sample */
-    double (*limit)(mu_limits *limits);
+    double (*limit)(const mu_limits *limits, size_t way);
+    size_t ways;
     const char *unit;
     double target; /* as a share of the limit */
 } measure;
 
 static const measure measures[] = {
-    {"decode", {.rows = 1, .experts = 8, .top = 8}, 16, mu_limits_read, "GB/s", 0.85},
-    {"prefill", {.rows = 256, .experts = 32, .top = 8}, 1, mu_limits_multiply_add, "GFLOPS", 0.75},
+    {"decode", {.rows = 1, .experts = 8, .top = 8}, 16, mu_limits_read, MU_READ_WAYS, "GB/s", 0.85},
+    {"prefill",
+     {.rows = 256, .experts = 32, .top = 8},
+     1,
+     mu_limits_multiply_add,
+     1,
+     "GFLOPS",
+     0.75},
 };
 
 /* One set of kernels under test. */
 typedef struct bench {
     const settings *settings;
     mu_compute *compute;
-    mu_limits *limits;
+    const mu_probes *probes;
     json_t *results;
 } bench;
 
@@ -63,23 +72,50 @@ typedef struct result {
     double share;
 } result;
 
-/* Each sample of the kernels follows one of the limit, so that noise hits both. */
+static int compare_samples(const void *a, const void *b) {
+    double first = *(const double *)a;
+    double second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+static double median(const double *samples, size_t count) {
+    double sorted[MOST_SAMPLES];
+    qsort(memcpy(sorted, samples, count * sizeof *samples), count, sizeof *samples,
+          compare_samples);
+    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+}
+
+/* Compares the kernels with the way of finding the limit that leaves them the smallest share. */
+static result summarise(const double *rates, double limits[][MOST_SAMPLES], size_t ways,
+                        size_t count) {
+    result worst = {.share = INFINITY};
+    for (size_t way = 0; way < ways; way++) {
+        double shares[MOST_SAMPLES];
+        for (size_t i = 0; i < count; i++)
+            shares[i] = rates[i] / limits[way][i];
+        if (median(shares, count) < worst.share)
+            worst =
+                (result){median(rates, count), median(limits[way], count), median(shares, count)};
+    }
+    return worst;
+}
+
+/* Samples of the kernels and of the limit take turns, so that noise hits both. */
 static mu_status sample(const bench *self, const model *subject, const measure *kind,
                         mu_layers *layers, result *out) {
     /* A pair uses each weight once, and a weight is both two bytes and two operations. */
     double pair_work = 2.0 * MU_PROJECTIONS * subject->hidden * subject->inner;
-    size_t count = self->settings->samples;
+    mu_limits machine = {self->probes, mu_compute_pool(self->compute), layers};
     double rates[MOST_SAMPLES];
-    double limits[MOST_SAMPLES];
-    double shares[MOST_SAMPLES];
-    for (size_t i = 0; i < count; i++) {
+    double limits[MU_READ_WAYS][MOST_SAMPLES];
+    for (size_t i = 0; i < self->settings->samples; i++) {
+        for (size_t way = 0; way < kind->ways; way++)
+            limits[way][i] = kind->limit(&machine, way) / 1e9;
         double pairs = 0;
-        limits[i] = kind->limit(self->limits) / 1e9;
         MU_TRY(mu_layers_run(layers, kind->routing, kind->batches, &pairs));
         rates[i] = pairs * pair_work / 1e9;
-        shares[i] = rates[i] / limits[i];
     }
-    *out = (result){mu_median(rates, count), mu_median(limits, count), mu_median(shares, count)};
+    *out = summarise(rates, limits, kind->ways, self->settings->samples);
     return MU_OK;
 }
 
@@ -112,10 +148,8 @@ static mu_status bench_model(const bench *self, const model *subject) {
 
 static mu_status bench_kernels(const settings *given, const mu_kernels *kernels, json_t *results) {
     MU_SCOPED(mu_compute_drop) mu_compute *compute = NULL;
-    MU_SCOPED(mu_limits_drop) mu_limits *limits = NULL;
     MU_TRY(mu_compute_create_for(kernels->isa, (uint32_t)given->threads, &compute));
-    MU_TRY(mu_limits_create(kernels->probes, mu_compute_pool(compute), given->bytes, &limits));
-    bench self = {given, compute, limits, results};
+    bench self = {given, compute, &kernels->probes, results};
     for (size_t i = 0; i < MU_COUNT(models); i++)
         MU_TRY(bench_model(&self, &models[i]));
     return MU_OK;
@@ -143,11 +177,10 @@ static mu_status check(const settings *given) {
             MU_FAILED_PRECONDITION,
             "the %s kernels cannot measure this machine's limits: that needs a SIMD set",
             kernels.isa);
-    if (given->bytes > mu_machine_memory() / 2)
-        return MU_ERROR(
-            MU_RESOURCE_EXHAUSTED,
-            "the run needs twice %s of memory, and this machine has %s: lower --weights",
-            mu_format_bytes(given->bytes).text, mu_format_bytes(mu_machine_memory()).text);
+    if (given->bytes > mu_machine_memory())
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "--weights is %s, and this machine has %s of memory",
+                        mu_format_bytes(given->bytes).text,
+                        mu_format_bytes(mu_machine_memory()).text);
     return MU_OK;
 }
 
@@ -176,16 +209,15 @@ static mu_status run(const settings *given) {
 }
 
 int mu_bench_kernels_main(char **argv) {
-    settings given = {.threads = mu_machine_cores(), .bytes = MU_GIB, .samples = 21};
+    settings given = {.threads = mu_machine_cores(), .bytes = MU_GIB, .samples = 41};
     const mu_option options[] = {
         {"threads", MU_OPTION_COUNT, &given.threads, "N",
          "Threads for the kernels and the limits alike (default: every core)", 1, 1024},
         {"weights", MU_OPTION_BYTES, &given.bytes, "SIZE",
-         "How much of experts to go round; keep it far above the size of the CPU's caches. The run "
-         "takes twice this much memory (default: 1G)",
+         "Bytes of experts to use in rotation: keep it far above the CPU's caches (default: 1G)",
          512 * MU_MIB, 1024 * MU_GIB},
         {"samples", MU_OPTION_COUNT, &given.samples, "N",
-         "Samples of each figure, of which the median is shown (default: 21)", 1, MOST_SAMPLES},
+         "Samples of each figure, of which the median is shown (default: 41)", 1, MOST_SAMPLES},
         {"isa", MU_OPTION_TEXT, &given.isa, "NAME",
          "One set of kernels, such as avx2 (default: each SIMD set that this CPU has)", 0, 0},
         {"json", MU_OPTION_SWITCH, &given.json, NULL, "Print JSON in place of a table", 0, 0},

@@ -64,15 +64,26 @@ void mu_layers_destroy(mu_layers *layers) {
     free(layers);
 }
 
+size_t mu_layers_count(const mu_layers *layers) {
+    return layers->expert_count;
+}
+
+const mu_expert *mu_layers_peek(const mu_layers *layers, size_t index) {
+    return layers->experts[(layers->next_expert + index) % layers->expert_count];
+}
+
+void mu_layers_advance(mu_layers *layers, size_t count) {
+    layers->next_expert += count;
+}
+
 static mu_batch next_batch(mu_layers *layers, mu_routing routing) {
     size_t pairs = routing.rows * routing.top;
     for (size_t pair = 0; pair < pairs; pair++) {
-        size_t expert = (layers->next_expert + pair % routing.experts) % layers->expert_count;
         layers->pair_rows[pair] = (uint32_t)(pair / routing.top);
-        layers->pair_experts[pair] = layers->experts[expert];
+        layers->pair_experts[pair] = mu_layers_peek(layers, pair % routing.experts);
         layers->pair_weights[pair] = 1 / (float)routing.top;
     }
-    layers->next_expert += routing.experts;
+    mu_layers_advance(layers, routing.experts);
     return (mu_batch){
         .rows = layers->values,
         .row_dtype = MU_BF16,

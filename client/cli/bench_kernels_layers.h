@@ -24,8 +24,14 @@ MU_MUST_USE mu_status mu_layers_create(mu_compute *compute, uint32_t hidden, uin
 void mu_layers_destroy(mu_layers *layers);
 MU_DEFINE_DROP(mu_layers, mu_layers_destroy);
 
-/* Runs `count` weighted batches of bf16 rows, each on the experts that have gone unused for the
- * longest. Sets `*rate` to the pairs computed in a second. */
+size_t mu_layers_count(const mu_layers *layers);
+
+/* Experts are used in rotation, so that none is found in a cache. These give the one that is
+ * `index` places from the front, and send `count` to the back. */
+const mu_expert *mu_layers_peek(const mu_layers *layers, size_t index);
+void mu_layers_advance(mu_layers *layers, size_t count);
+
+/* Runs `count` weighted batches of bf16 rows. Sets `*rate` to the pairs computed in a second. */
 MU_MUST_USE mu_status mu_layers_run(mu_layers *layers, mu_routing routing, size_t count,
                                     double *rate);
 

@@ -1,114 +1,70 @@
 #include "client/cli/bench_kernels_limits.h"
 
-#include <string.h>
-
 #include "base/clock.h"
-#include "kernels/arena.h"
+#include "kernels/expert.h"
 
-/* Not a power of two, so that a task's streams fall in different cache sets. */
-#define READ_TASK_BYTES (MU_MIB + 34 * MU_KIB)
+/* In a sample, for each thread. */
+#define READ_BYTES (192 * MU_MIB)
+#define MULTIPLY_TASKS 256
 
 enum {
-    READ_TASKS = 256,             /* in a sample, for each thread */
-    MULTIPLY_TASKS = 256,         /* likewise */
     MULTIPLY_TASK_ROUNDS = 50000, /* about 0.1 ms */
-    TRIALS = 5,                   /* of each way to read */
+    PIECES = 3,                   /* tasks that read one expert */
+    PIECE_UNIT = 2048,            /* divides into parts that suit the probe, for every way */
 };
 
-typedef struct read_style {
+typedef struct read_way {
     size_t streams;
     size_t distance;
-} read_style;
+} read_way;
 
-static const read_style styles[] = {
-    {1, 0},    {1, 256},  {1, 1024}, {1, 3072}, {1, 6656}, {1, 16384}, {2, 0},    {2, 1024},
-    {2, 3072}, {2, 6144}, {4, 0},    {4, 1024}, {4, 3072}, {8, 0},     {8, 1024},
+static const read_way read_ways[MU_READ_WAYS] = {
+    {1, 0}, {1, 1024}, {1, 6656}, {2, 0}, {2, 1024}, {4, 0}, {4, 1024}, {8, 0},
 };
 
-struct mu_limits {
-    mu_probes probes;
-    mu_pool *pool;
-    mu_block memory;
-    size_t next_task; /* samples go round the memory, so that none finds its bytes in a cache */
-    read_style style;
-};
+typedef struct reading {
+    const mu_limits *limits;
+    read_way way;
+    size_t piece_bytes;
+} reading;
 
-static int compare_samples(const void *a, const void *b) {
-    double first = *(const double *)a;
-    double second = *(const double *)b;
-    return (first > second) - (first < second);
-}
-
-double mu_median(double *samples, size_t count) {
-    qsort(samples, count, sizeof *samples, compare_samples);
-    return (samples[(count - 1) / 2] + samples[count / 2]) / 2;
-}
-
-static double tasks_a_second(mu_limits *limits, size_t count, mu_pool_task task) {
+static double tasks_a_second(mu_pool *pool, size_t count, mu_pool_task task, void *context) {
     mu_time start = mu_now();
-    mu_pool_run(limits->pool, count, task, limits);
+    mu_pool_run_ranges(pool, count, task, context);
     return (double)count / mu_seconds(mu_now() - start);
 }
 
-static void read_task(void *context, size_t index, uint32_t thread) {
+static void read_piece(void *context, size_t index, uint32_t thread) {
     (void)thread;
-    const mu_limits *limits = context;
-    size_t place = (limits->next_task + index) % (limits->memory.size / READ_TASK_BYTES);
-    limits->probes.read(limits->memory.data + place * READ_TASK_BYTES, READ_TASK_BYTES,
-                        limits->style.streams, limits->style.distance);
+    const reading *self = context;
+    const mu_expert *expert = mu_layers_peek(self->limits->layers, index / PIECES);
+    self->limits->probes->read(expert->memory.data + index % PIECES * self->piece_bytes,
+                               self->piece_bytes, self->way.streams, self->way.distance);
 }
 
-double mu_limits_read(mu_limits *limits) {
-    size_t count = (size_t)READ_TASKS * mu_pool_threads(limits->pool);
-    double rate = tasks_a_second(limits, count, read_task);
-    limits->next_task += count;
-    return rate * READ_TASK_BYTES;
+double mu_limits_read(const mu_limits *limits, size_t way) {
+    size_t expert_bytes = mu_layers_peek(limits->layers, 0)->memory.size;
+    size_t experts = MU_MIN(mu_divide_up(READ_BYTES * mu_pool_threads(limits->pool), expert_bytes),
+                            mu_layers_count(limits->layers));
+    /* An odd number of units, so that the streams fall in different cache sets. */
+    size_t units = (expert_bytes / PIECES / PIECE_UNIT - 1) | 1;
+    reading self = {limits, read_ways[way], units * PIECE_UNIT};
+    double rate = tasks_a_second(limits->pool, experts * PIECES, read_piece, &self);
+    mu_layers_advance(limits->layers, experts);
+    return rate * (double)self.piece_bytes;
 }
 
-static void multiply_task(void *context, size_t index, uint32_t thread) {
+static void multiply_add(void *context, size_t index, uint32_t thread) {
     (void)index;
     (void)thread;
-    const mu_limits *limits = context;
-    limits->probes.multiply_add(MULTIPLY_TASK_ROUNDS);
+    const mu_probes *probes = context;
+    probes->multiply_add(MULTIPLY_TASK_ROUNDS);
 }
 
-double mu_limits_multiply_add(mu_limits *limits) {
+double mu_limits_multiply_add(const mu_limits *limits, size_t way) {
+    (void)way;
+    mu_probes probes = *limits->probes;
     size_t count = (size_t)MULTIPLY_TASKS * mu_pool_threads(limits->pool);
-    uint64_t task_operations = limits->probes.multiply_add(1) * MULTIPLY_TASK_ROUNDS;
-    return tasks_a_second(limits, count, multiply_task) * (double)task_operations;
-}
-
-/* The styles take turns, so that a slow moment does not count against one of them. */
-static void choose_style(mu_limits *limits) {
-    double rates[MU_COUNT(styles)][TRIALS];
-    for (size_t trial = 0; trial < TRIALS; trial++) {
-        for (size_t i = 0; i < MU_COUNT(styles); i++) {
-            limits->style = styles[i];
-            rates[i][trial] = mu_limits_read(limits);
-        }
-    }
-    size_t best = 0;
-    for (size_t i = 1; i < MU_COUNT(styles); i++)
-        if (mu_median(rates[i], TRIALS) > mu_median(rates[best], TRIALS))
-            best = i;
-    limits->style = styles[best];
-}
-
-mu_status mu_limits_create(mu_probes probes, mu_pool *pool, uint64_t bytes, mu_limits **out) {
-    MU_SCOPED(mu_arena_drop) mu_arena *arena = NULL;
-    MU_SCOPED(mu_limits_drop) mu_limits *limits = NULL;
-    MU_TRY(mu_arena_create(&arena));
-    MU_TRY(MU_NEW(limits));
-    *limits = (mu_limits){.probes = probes, .pool = pool};
-    MU_TRY(mu_arena_take(arena, MU_MAX(bytes, READ_TASK_BYTES), &limits->memory));
-    /* Until it is written, all of it is the same page of zeros. */
-    memset(limits->memory.data, 0x5A, limits->memory.size);
-    choose_style(limits);
-    *out = MU_TAKE(limits);
-    return MU_OK;
-}
-
-void mu_limits_destroy(mu_limits *limits) {
-    mu_block_release(&limits->memory);
-    free(limits);
+    uint64_t task_operations = probes.multiply_add(1) * MULTIPLY_TASK_ROUNDS;
+    return tasks_a_second(limits->pool, count, multiply_add, &probes) * (double)task_operations;
 }
