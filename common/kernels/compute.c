@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/text.h"
 #include "kernels/dispatch.h"
 #include "kernels/expert.h"
 #include "kernels/wave.h"
@@ -34,12 +33,8 @@ mu_status mu_compute_create_for(const char *isa, uint32_t threads, mu_compute **
 }
 
 mu_status mu_compute_create(uint32_t threads, mu_compute **out) {
-    const char *variable = getenv("MUSTER_ISA");
-    char isa[64];
-    MU_SET_TEXT(isa, variable ? variable : "");
-    mu_text_trim(isa);
     mu_kernels kernels;
-    MU_TRY(mu_within(mu_kernels_choose(isa, &kernels), "MUSTER_ISA"));
+    MU_TRY(mu_within(mu_kernels_choose(getenv("MUSTER_ISA"), &kernels), "MUSTER_ISA"));
     return mu_compute_create_for(kernels.isa, threads, out);
 }
 

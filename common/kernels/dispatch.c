@@ -63,12 +63,15 @@ static mu_status refuse(const char *isa) {
 }
 
 mu_status mu_kernels_choose(const char *isa, mu_kernels *out) {
+    char name[64];
+    MU_SET_TEXT(name, isa ? isa : "");
+    mu_text_trim(name);
     *out = (mu_kernels){0};
     for (size_t i = 0, count = count_supported(); i < count; i++) {
         sets[i].install(out);
         out->isa = sets[i].name;
-        if (mu_text_is_set(isa) && mu_text_equal(isa, out->isa))
+        if (mu_text_equal(name, out->isa))
             return MU_OK;
     }
-    return mu_text_is_set(isa) ? refuse(isa) : MU_OK;
+    return mu_text_is_set(name) ? refuse(name) : MU_OK;
 }

@@ -49,7 +49,7 @@ trial trial_make(trial_spec spec) {
         self.experts[i] = random_expert(&seed, spec.shape);
     for (size_t i = 0; i < spec.pairs; i++) {
         self.pair_rows[i] = (uint32_t)(test_random(&seed) % spec.rows);
-        self.pair_experts[i] = test_random(&seed) % spec.experts;
+        self.pair_experts[i] = test_random(&seed) % MU_MAX(spec.experts, 1);
     }
     return self;
 }
