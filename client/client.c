@@ -1,9 +1,9 @@
 /* libmuster's public functions. */
 #include <muster/client.h>
 
-#include <pthread.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/text.h"
 #include "client/connection.h"
 #include "client/exec_rules.h"
@@ -29,15 +29,6 @@ struct mu_model {
 
 MU_DEFINE_DROP(mu_cluster, mu_cluster_close);
 MU_DEFINE_DROP(mu_model, mu_model_close);
-
-static mu_cluster *take_turn(mu_cluster *cluster) {
-    pthread_mutex_lock(&cluster->lock);
-    return cluster;
-}
-
-static void end_turn(mu_cluster **cluster) {
-    pthread_mutex_unlock(&(*cluster)->lock);
-}
 
 /* Reads a caller's struct, which may be NULL or of an earlier release, into a zeroed one. */
 static mu_status read_sized(const void *given, void *out, size_t size) {
@@ -66,8 +57,7 @@ mu_status mu_connect(const mu_connect_options *options, mu_cluster **out) {
 void mu_cluster_close(mu_cluster *cluster) {
     if (!cluster)
         return;
-    if (cluster->router)
-        mu_router_destroy(cluster->router);
+    mu_router_drop(&cluster->router);
     mu_connection_close(&cluster->connection);
     pthread_mutex_destroy(&cluster->lock);
     free(cluster);
@@ -94,10 +84,10 @@ mu_status mu_model_load(mu_cluster *cluster, const char *path, const mu_model_op
                         mu_model **out) {
     mu_model_options settings = {0};
     MU_TRY(read_sized(options, &settings, sizeof settings));
-    MU_SCOPED(end_turn) mu_cluster *turn = take_turn(cluster);
+    MU_LOCKED(&cluster->lock);
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
-    MU_TRY(mu_connection_load_model(&turn->connection, path, &settings, &table));
-    return create_model(turn, table, &settings, out);
+    MU_TRY(mu_connection_load_model(&cluster->connection, path, &settings, &table));
+    return create_model(cluster, table, &settings, out);
 }
 
 static mu_status fetch_table(mu_connection *connection, const char *name, mu_time deadline,
@@ -111,10 +101,10 @@ mu_status mu_model_open(mu_cluster *cluster, const char *name, const mu_model_op
                         mu_model **out) {
     mu_model_options settings = {0};
     MU_TRY(read_sized(options, &settings, sizeof settings));
-    MU_SCOPED(end_turn) mu_cluster *turn = take_turn(cluster);
+    MU_LOCKED(&cluster->lock);
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
-    MU_TRY(fetch_table(&turn->connection, name, MU_NEVER, &table));
-    return create_model(turn, table, &settings, out);
+    MU_TRY(fetch_table(&cluster->connection, name, MU_NEVER, &table));
+    return create_model(cluster, table, &settings, out);
 }
 
 void mu_model_close(mu_model *model) {
@@ -124,11 +114,11 @@ void mu_model_close(mu_model *model) {
 }
 
 mu_status mu_model_unload(mu_cluster *cluster, const char *name) {
-    MU_SCOPED(end_turn) mu_cluster *turn = take_turn(cluster);
+    MU_LOCKED(&cluster->lock);
     MU_SCOPED(mu_pb_drop) mu_pb_unload_model_reply *reply = NULL;
-    return mu_rpc_coordinator_unload_model_wait(turn->connection.channel,
-                                                &MU_PB(unload_model_request, .name = (char *)name),
-                                                mu_connection_deadline(&turn->connection), &reply);
+    return mu_rpc_coordinator_unload_model_wait(
+        cluster->connection.channel, &MU_PB(unload_model_request, .name = (char *)name),
+        mu_connection_deadline(&cluster->connection), &reply);
 }
 
 const char *mu_model_name(const mu_model *model) {
@@ -212,8 +202,7 @@ mu_status mu_model_exec(mu_model *model, const mu_exec *exec) {
     MU_TRY(read_sized(exec, &call, sizeof call));
     MU_SCOPED(mu_exec_request_clear) mu_exec_request request = {0};
     MU_TRY(build_request(model, &call, &request));
-    MU_SCOPED(end_turn) __attribute__((unused)) mu_cluster *turn = take_turn(model->cluster);
-
+    MU_LOCKED(&model->cluster->lock);
     mu_time deadline = mu_exec_deadline(&request, MU_NEVER);
     if (model->stale && !mu_failed(refresh_routes(model, deadline)))
         model->stale = false;

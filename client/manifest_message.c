@@ -27,7 +27,7 @@ static bool read_manifest(const mu_pb_manifest *message, mu_manifest *out) {
         .experts = message->experts_per_layer,
     };
     if (out->layers > MU_MAX_LAYERS || out->experts > MU_MAX_EXPERTS || out->shape.hidden == 0 ||
-        out->shape.hidden > MU_MAX_WIDTH)
+        out->shape.hidden > MU_MAX_WIDTH || out->experts == 0 || message->n_sparse_layers == 0)
         return false;
     for (size_t i = 0; i < message->n_sparse_layers; i++) {
         if (message->sparse_layers[i] >= out->layers)

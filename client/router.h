@@ -18,6 +18,7 @@ MU_MUST_USE mu_status mu_router_create(mu_engine *engine, const mu_credentials *
 
 /* Fails the routings that still wait for a worker. */
 void mu_router_destroy(mu_router *router);
+MU_DEFINE_DROP(mu_router, mu_router_destroy);
 
 /* Checks `request` and sends it on its way; neither it nor `routes` is needed afterwards. `done`
  * runs later, by `deadline`, unless this fails. `out` may be NULL. */

@@ -64,6 +64,15 @@ void mu_routes_destroy(mu_routes *routes) {
     free(routes);
 }
 
+mu_status mu_share_set_text(char **field, const char *text) {
+    char *copy = NULL;
+    MU_TRY(mu_text_format(&copy, "%s", text));
+    if (*field != protobuf_c_empty_string)
+        free(*field);
+    *field = copy;
+    return MU_OK;
+}
+
 bool mu_routes_find(const mu_routes *routes, uint32_t layer, uint32_t expert, uint32_t *share) {
     const uint32_t *holders = holders_of(routes, layer, expert);
     uint32_t replicas = routes->model->replicas;

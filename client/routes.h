@@ -10,7 +10,7 @@ enum {
     MU_MAX_REPLICAS = 16
 };
 
-/* Read the fields freely. A share's address and liveness may be changed in place. */
+/* Read the fields freely. All of a share but its assignments may be changed in place. */
 typedef struct mu_routes {
     mu_pb_model *model;
     mu_manifest manifest;
@@ -26,6 +26,9 @@ MU_DEFINE_DROP(mu_routes, mu_routes_destroy);
  * coordinator. */
 MU_MUST_USE mu_status mu_routes_create_relayed(const mu_pb_model *model, const char *address,
                                                mu_routes **out);
+
+/* Replaces a string in a share of `routes`, such as its address. */
+MU_MUST_USE mu_status mu_share_set_text(char **field, const char *text);
 
 /* Finds a live share with an expert that exists. The choice depends only on which shares are live,
  * so the same call is summed in the same order. */

@@ -178,7 +178,7 @@ const mu_method {name} = {{
 
 def services(files: list[File], messages: dict[str, Message], option: Any) -> tuple[list, list]:
     declarations, definitions, codecs = [], [], set()
-    for file, service in [(file, service) for file in files for service in file.service]:
+    for file, service in [(each, service) for each in files for service in each.service]:
         full_name = f"{file.package}.{service.name}"
         symbol = f"mu_rpc_{snake(full_name.removeprefix('muster.v1.').removeprefix('grpc.'))}"
         methods = []

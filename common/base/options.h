@@ -28,6 +28,16 @@ typedef struct mu_option {
     uint64_t least, most; /* the range of a number, if `most` is not 0 */
 } mu_option;
 
+/* Rows for options that have no range. */
+#define MU_OPTION(name, kind, value, argument, help) \
+    { (name), (kind), (value), (argument), (help), 0, 0 }
+#define MU_TEXT_OPTION(name, value, argument, help) \
+    MU_OPTION(name, MU_OPTION_TEXT, value, argument, help)
+#define MU_SWITCH_OPTION(name, value, help) MU_OPTION(name, MU_OPTION_SWITCH, value, NULL, help)
+#define MU_LOG_OPTION(log)                                              \
+    MU_OPTION("log-level", MU_OPTION_LOG_LEVEL, &(log)->level, "LEVEL", \
+              "debug, info, warning or error.")
+
 typedef struct mu_command_line {
     const char *name;     /* "muster model load" */
     const char *summary;  /* a paragraph for --help */

@@ -1,15 +1,26 @@
 #include "base/strings.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 
-mu_status mu_strings_add(mu_strings *strings, const char *text) {
+mu_status mu_strings_format(mu_strings *strings, const char *format, ...) {
     MU_TRY(MU_RESERVE(strings->items, strings->capacity, strings->count + 1));
-    MU_TRY(mu_text_format(&strings->items[strings->count], "%s", text));
+    va_list values;
+    va_start(values, format);
+    int length = vasprintf(&strings->items[strings->count], format, values);
+    va_end(values);
+    if (length < 0)
+        return mu_allocated(NULL);
     strings->count++;
     return MU_OK;
+}
+
+mu_status mu_strings_add(mu_strings *strings, const char *text) {
+    return mu_strings_format(strings, "%s", text);
 }
 
 mu_status mu_strings_add_unique(mu_strings *strings, const char *text) {

@@ -15,6 +15,8 @@ typedef struct mu_strings {
 
 /* Each of these copies its text. */
 MU_MUST_USE mu_status mu_strings_add(mu_strings *strings, const char *text);
+MU_MUST_USE mu_status mu_strings_format(mu_strings *strings, const char *format, ...)
+    MU_PRINTF(2, 3);
 MU_MUST_USE mu_status mu_strings_add_unique(mu_strings *strings, const char *text);
 MU_MUST_USE mu_status mu_strings_add_all(mu_strings *strings, char *const *items, size_t count);
 

@@ -39,6 +39,7 @@ mu_field_values mu_control_field(const ProtobufCMessage *message,
 
 /* protobuf-c does not check UTF-8, and other decoders refuse a whole message for one bad string, so
  * one peer's could spoil every reply that repeats it. */
+// NOLINTNEXTLINE(misc-no-recursion): no message type contains itself
 static void clean_strings(ProtobufCMessage *message) {
     for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
@@ -92,4 +93,20 @@ void *mu_control_clone(const ProtobufCMessage *message) {
         return NULL;
     size_t size = protobuf_c_message_pack(message, packed);
     return protobuf_c_message_unpack(message->descriptor, NULL, size, packed);
+}
+
+mu_status mu_messages_add(mu_messages *messages, const ProtobufCMessage *message) {
+    MU_TRY(mu_reserve(&messages->items, &messages->capacity, messages->count + 1, sizeof(void *)));
+    void **items = messages->items;
+    MU_TRY(mu_allocated(items[messages->count] = mu_control_clone(message)));
+    messages->count++;
+    return MU_OK;
+}
+
+void mu_messages_clear(mu_messages *messages) {
+    void **items = messages->items;
+    for (size_t i = 0; i < messages->count; i++)
+        mu_control_release(items[i]);
+    free(items);
+    *messages = (mu_messages){0};
 }

@@ -20,6 +20,17 @@ void mu_control_release(void *decoded);
 #define MU_PB_CLONE(variable, message) mu_allocated((variable) = mu_control_clone(&(message)->base))
 void *mu_control_clone(const ProtobufCMessage *message);
 
+/* Copies of messages, to fill a repeated field from. Zeroed is empty. */
+typedef struct mu_messages {
+    void *items; /* an array of pointers */
+    size_t count, capacity;
+} mu_messages;
+
+MU_MUST_USE mu_status mu_messages_add(mu_messages *messages, const ProtobufCMessage *message);
+
+/* Suits MU_SCOPED. */
+void mu_messages_clear(mu_messages *messages);
+
 /* The values of one field of a message, for code that walks any message by its descriptor. */
 typedef struct mu_field_values {
     void *first;

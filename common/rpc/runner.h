@@ -21,6 +21,7 @@ MU_MUST_USE mu_status mu_runner_create(mu_engine *engine, const char *name, mu_r
 
 /* Steps the engine until every job is done. */
 void mu_runner_destroy(mu_runner *runner);
+MU_DEFINE_DROP(mu_runner, mu_runner_destroy);
 
 /* From the engine's thread. Jobs run one at a time, and finish in order. */
 void mu_runner_submit(mu_runner *runner, mu_job *job);

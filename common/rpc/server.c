@@ -13,7 +13,6 @@ enum {
     HANDSHAKE_TIMEOUT_MS = 20000
 };
 
-MU_DEFINE_DROP(mu_server, mu_server_destroy);
 MU_DEFINE_DROP(grpc_auth_context, grpc_auth_context_release);
 
 mu_status mu_server_set_credentials(mu_server *server, const mu_credentials *credentials) {
@@ -22,7 +21,7 @@ mu_status mu_server_set_credentials(mu_server *server, const mu_credentials *cre
     grpc_ssl_pem_key_cert_pair own = {credentials->key, credentials->certificate};
     pthread_mutex_lock(&server->lock);
     grpc_ssl_server_certificate_config_destroy(server->next_certificate);
-    server->next_certificate = grpc_ssl_server_certificate_config_create(NULL, &own, 1);
+    server->next_certificate = grpc_ssl_server_certificate_config_create(credentials->ca, &own, 1);
     pthread_mutex_unlock(&server->lock);
     return MU_OK;
 }

@@ -50,6 +50,7 @@ void mu_server_close(mu_server *server, mu_time deadline);
 
 /* Closes it if need be. Every request must have been answered. */
 void mu_server_destroy(mu_server *server);
+MU_DEFINE_DROP(mu_server, mu_server_destroy);
 
 const mu_identity *mu_request_identity(const mu_request *request);
 bool mu_request_has_token(const mu_request *request);

@@ -1,0 +1,72 @@
+#include "base/options.h"
+#include "base/path.h"
+#include "base/process.h"
+#include "worker/worker.h"
+
+#define PROGRAM "muster-worker"
+
+enum {
+    MAX_THREADS = 1024
+};
+
+static mu_status run(void *worker) {
+    return mu_worker_run(worker);
+}
+
+static void stop(void *worker) {
+    mu_worker_stop(worker);
+}
+
+static mu_status serve(mu_worker_options options) {
+    mu_path state;
+    if (!options.state_dir) {
+        MU_TRY(mu_path_in_user_state("worker", &state));
+        options.state_dir = state.text;
+    }
+    MU_SCOPED(mu_worker_drop) mu_worker *worker = NULL;
+    MU_TRY(mu_worker_create(&options, &worker));
+    return mu_process_serve(run, stop, worker);
+}
+
+int main(int argc, char **argv) {
+    (void)argc;
+    mu_process_prepare();
+    mu_process_hold_signals();
+    mu_worker_options options = {.log = {stderr, MU_LOG_INFO, "worker"}};
+    const mu_option flags[] = {
+        MU_TEXT_OPTION("join", &options.join, "TOKEN",
+                       "A worker's token, or a file that holds one. Needed only the first time."),
+        MU_TEXT_OPTION("coordinator", &options.coordinator, "HOST:PORT",
+                       "Where the coordinator is, if not where the token says."),
+        MU_TEXT_OPTION(
+            "state-dir", &options.state_dir, "DIR",
+            "Keeps this worker's key and certificate. Default: ~/.local/state/muster/worker."),
+        MU_TEXT_OPTION("listen", &options.listen, "HOST:PORT",
+                       "Default: port 7101 on every interface, or any port if that one is taken."),
+        MU_TEXT_OPTION(
+            "advertise", &options.advertise, "HOST:PORT",
+            "Where others reach this worker. Default: the interface that reaches the coordinator."),
+        MU_OPTION("model-dir", MU_OPTION_LIST, &options.model_dirs, "DIR",
+                  "A folder with checkpoints under it; nothing else is loaded. May be repeated."),
+        {"memory", MU_OPTION_BYTES, &options.memory, "SIZE",
+         "Memory for experts, such as 8G. Default: 80% of the machine's.", 1, UINT64_MAX},
+        {"threads", MU_OPTION_COUNT, &options.threads, "N",
+         "Threads that compute. Default: one for each CPU that this process may use.", 1,
+         MAX_THREADS},
+        MU_TEXT_OPTION("tls-dir", &options.tls_dir, "DIR",
+                       "Use your own ca.pem, cert.pem and key.pem from here, and no token."),
+        MU_LOG_OPTION(&options.log),
+    };
+    mu_command_line line = {
+        .name = PROGRAM,
+        .summary = "Joins a Muster cluster, holds the experts that the coordinator gives it, and "
+                   "computes them. It rejoins by itself after any interruption.",
+        .options = flags,
+        .option_count = MU_COUNT(flags),
+    };
+    int exit_status = 0;
+    if (mu_options_parse(&line, argv, &exit_status))
+        exit_status = mu_process_conclude(PROGRAM, serve(options));
+    mu_strings_clear(&options.model_dirs);
+    return exit_status;
+}

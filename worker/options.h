@@ -1,0 +1,24 @@
+/* How a worker is set up. All of it is borrowed, for the worker's life. */
+#ifndef MU_WORKER_OPTIONS_H
+#define MU_WORKER_OPTIONS_H
+
+#include <stdint.h>
+
+#include "base/log.h"
+#include "base/strings.h"
+
+/* Each field but `state_dir` may be left zero. */
+typedef struct mu_worker_options {
+    const char *state_dir;
+    const char *join;        /* a token; needed only the first time */
+    const char *coordinator; /* addresses to use in place of the token's */
+    const char *tls_dir;     /* the operator's own ca.pem, cert.pem and key.pem */
+    const char *listen;
+    const char *advertise;
+    mu_strings model_dirs;
+    uint64_t memory;
+    uint64_t threads;
+    mu_log log;
+} mu_worker_options;
+
+#endif

@@ -1,0 +1,266 @@
+#include "worker/session.h"
+
+#include <string.h>
+
+#include "base/backoff.h"
+#include "base/text.h"
+#include "rpc/dial.h"
+#include "rpc/protocol.h"
+#include "rpc/runner.h"
+#include "services.h"
+#include "trust/key.h"
+
+#define DIAL_TIMEOUT (5 * MU_SECOND)
+#define HELLO_TIMEOUT (15 * MU_SECOND)
+#define HEARTBEAT_TIMEOUT (3 * MU_SECOND)
+#define FAREWELL_TIMEOUT MU_SECOND
+#define SHORTEST_INTERVAL (10 * MU_MILLISECOND)
+
+/* Its steps follow one another, so at most one of the dial, the job, the call and the timer is in
+ * progress at a time. */
+struct mu_session {
+    mu_engine *engine;
+    mu_session_options options;
+    char *public_key;
+    mu_runner *runner;
+
+    mu_dial *dial;
+    mu_job job;
+    mu_call *call;
+    mu_timer timer;
+
+    mu_channel *channel;
+    mu_address found; /* the job's result */
+    mu_address_text address;
+    char id[MU_ID_SIZE]; /* empty unless a Hello has been accepted */
+    mu_time interval;
+    mu_backoff backoff;
+    mu_status trouble; /* the last that was logged */
+    mu_status refusal;
+    bool ending;
+};
+
+static void dial_coordinator(mu_timer *timer);
+static void send_heartbeat(mu_timer *timer);
+
+static void after(mu_session *session, mu_time when, void (*step)(mu_timer *timer)) {
+    session->timer.fire = step;
+    mu_timer_set(session->engine, &session->timer, when);
+}
+
+/* Does nothing unless `status` is a failure. A new channel is dialled even if the old one might
+ * work: this machine's address may have changed under it. */
+static void start_over_if(mu_session *session, mu_status status) {
+    if (!mu_failed(status) || session->ending)
+        return;
+    if (!mu_text_equal(status.message, session->trouble.message))
+        mu_log_write(&session->options.log, MU_LOG_WARNING, "%s; trying again", status.message);
+    session->trouble = status;
+    if (*session->id)
+        session->options.info->state = MU_PB_WORKER_STATE_DISCONNECTED;
+    *session->id = '\0';
+    mu_channel_drop(&session->channel);
+    session->channel = NULL;
+    after(session, mu_backoff_next(&session->backoff, mu_now()), dial_coordinator);
+}
+
+static mu_status learn_revocations(const mu_session *session,
+                                   const mu_pb_revocations *revocations) {
+    if (!revocations)
+        return MU_OK;
+    for (size_t i = 0; i < revocations->n_ids; i++)
+        MU_TRY(mu_gate_revoke(session->options.gate, revocations->ids[i]));
+    mu_server_evict(session->options.server);
+    return MU_OK;
+}
+
+static void on_heartbeat(void *context, mu_status status, const mu_pb_heartbeat_reply *reply) {
+    mu_session *session = context;
+    session->call = NULL;
+    if (reply) {
+        session->backoff = (mu_backoff){0};
+        session->options.info->state = reply->state;
+        after(session, mu_now() + session->interval, send_heartbeat);
+        status = learn_revocations(session, reply->revocations);
+    }
+    start_over_if(session, status);
+}
+
+static mu_pb_heartbeat_request heartbeat_of(mu_session *session) {
+    const mu_session_options *options = &session->options;
+    options->measure(options->context);
+    return MU_PB(heartbeat_request, .session = session->id, .usage = options->info->usage,
+                 .counters = options->info->counters,
+                 .known_revocations = mu_gate_revocations(options->gate)->count);
+}
+
+static void send_heartbeat(mu_timer *timer) {
+    mu_session *session = MU_OWNER(timer, mu_session, timer);
+    mu_pb_heartbeat_request heartbeat = heartbeat_of(session);
+    start_over_if(session, mu_rpc_coordinator_heartbeat_start(
+                               session->channel, &heartbeat, mu_now() + HEARTBEAT_TIMEOUT,
+                               on_heartbeat, session, &session->call));
+}
+
+static mu_status save_certificate(mu_job *job) {
+    const mu_session_options *options = &MU_OWNER(job, mu_session, job)->options;
+    return options->keep_in ? mu_credentials_save(options->credentials, options->keep_in) : MU_OK;
+}
+
+static void begin_heartbeats(mu_job *job, mu_status saved) {
+    mu_session *session = MU_OWNER(job, mu_session, job);
+    if (mu_failed(saved))
+        mu_log_write(&session->options.log, MU_LOG_WARNING, "%s", saved.message);
+    if (!session->ending)
+        after(session, 0, send_heartbeat);
+}
+
+static mu_status adopt_certificate(const mu_session *session, const char *certificate) {
+    mu_credentials *credentials = session->options.credentials;
+    mu_credentials candidate = *credentials;
+    candidate.certificate = (char *)certificate;
+    MU_TRY(mu_credentials_verify(&candidate));
+    MU_TRY(mu_server_set_credentials(session->options.server, &candidate));
+    MU_TRY(mu_text_format(&candidate.certificate, "%s", certificate));
+    free(credentials->certificate);
+    credentials->certificate = candidate.certificate;
+    return MU_OK;
+}
+
+static mu_status accept_welcome(mu_session *session, const mu_pb_hello_reply *reply) {
+    const mu_session_options *options = &session->options;
+    mu_token_key key;
+    if (reply->token_key.len != sizeof key.bytes)
+        return MU_ERROR(MU_DATA_LOSS, "the coordinator sent no key for tokens");
+    memcpy(key.bytes, reply->token_key.data, sizeof key.bytes);
+    MU_TRY(learn_revocations(session, reply->revocations));
+    mu_gate_open(options->gate, &key);
+    options->info->state = reply->state;
+    if (*reply->problem)
+        return MU_ERROR(MU_UNAVAILABLE, "%s", reply->problem);
+    if (*reply->certificate)
+        MU_TRY(adopt_certificate(session, reply->certificate));
+
+    MU_SET_TEXT(session->id, reply->session);
+    session->interval = MU_MAX(reply->heartbeat_interval_ms * MU_MILLISECOND, SHORTEST_INTERVAL);
+    session->trouble = MU_OK;
+    mu_log_write(&options->log, MU_LOG_INFO, "joined the coordinator at %s as %s, serving at %s",
+                 mu_channel_address(session->channel), options->info->id, session->address.text);
+    session->job = (mu_job){.work = save_certificate, .done = begin_heartbeats};
+    mu_runner_submit(session->runner, &session->job);
+    return MU_OK;
+}
+
+/* Whether saying the same Hello again would get the same answer. */
+static bool is_refusal(mu_code code) {
+    return code == MU_UNAUTHENTICATED || code == MU_PERMISSION_DENIED ||
+           code == MU_FAILED_PRECONDITION || code == MU_INVALID_ARGUMENT;
+}
+
+static void on_hello(void *context, mu_status status, const mu_pb_hello_reply *reply) {
+    mu_session *session = context;
+    session->call = NULL;
+    if (is_refusal(status.code)) {
+        session->refusal = mu_within(status, "the coordinator refused this worker");
+        mu_engine_stop(session->engine);
+        return;
+    }
+    start_over_if(session, reply ? accept_welcome(session, reply) : status);
+}
+
+static mu_status say_hello(mu_session *session) {
+    const mu_session_options *options = &session->options;
+    const mu_pb_worker_info *info = options->info;
+    MU_SCOPED(mu_messages_clear) mu_messages models = {0};
+    MU_TRY(mu_shelf_describe(options->shelf, NULL, &models));
+    mu_pb_hello_request hello =
+        MU_PB(hello_request, .protocol = &MU_PROTOCOL_RANGE, .release = info->release,
+              .n_model_types = options->model_types->count,
+              .model_types = options->model_types->items, .hardware = info->hardware,
+              .address = info->address, .host_name = info->host_name, .pid = info->pid,
+              .n_models = models.count, .models = models.items, .public_key = session->public_key);
+    return mu_rpc_coordinator_hello_start(session->channel, &hello, mu_now() + HELLO_TIMEOUT,
+                                          on_hello, session, &session->call);
+}
+
+/* A job, since it may wait for DNS. */
+static mu_status find_own_address(mu_job *job) {
+    mu_session *session = MU_OWNER(job, mu_session, job);
+    mu_address coordinator;
+    session->found = session->options.advertise;
+    if (*session->found.host)
+        return MU_OK;
+    MU_TRY(mu_address_parse(mu_channel_address(session->channel), 0, &coordinator));
+    return mu_address_route(&coordinator, &session->found);
+}
+
+static void on_own_address(mu_job *job, mu_status outcome) {
+    mu_session *session = MU_OWNER(job, mu_session, job);
+    if (!mu_failed(outcome) && !session->ending) {
+        session->address = mu_address_format(&session->found);
+        outcome = say_hello(session);
+    }
+    start_over_if(session, outcome);
+}
+
+static void on_dialled(void *context, mu_status status, mu_channel *channel) {
+    mu_session *session = context;
+    session->dial = NULL;
+    session->channel = channel;
+    start_over_if(session, status);
+    if (channel) {
+        session->job = (mu_job){.work = find_own_address, .done = on_own_address};
+        mu_runner_submit(session->runner, &session->job);
+    }
+}
+
+static void dial_coordinator(mu_timer *timer) {
+    mu_session *session = MU_OWNER(timer, mu_session, timer);
+    start_over_if(session,
+                  mu_dial_start(session->engine, session->options.credentials,
+                                mu_now() + DIAL_TIMEOUT, on_dialled, session, &session->dial));
+}
+
+mu_status mu_session_start(mu_engine *engine, const mu_session_options *options, mu_session **out) {
+    MU_SCOPED(mu_session_drop) mu_session *session = NULL;
+    MU_TRY(MU_NEW(session));
+    *session = (mu_session){.engine = engine, .options = *options};
+    options->info->address = session->address.text;
+    options->info->state = MU_PB_WORKER_STATE_PENDING;
+    if (options->keep_in)
+        MU_TRY(mu_key_public(options->credentials->key, &session->public_key));
+    MU_TRY(mu_runner_create(engine, "muster-session", &session->runner));
+    after(session, 0, dial_coordinator);
+    *out = MU_TAKE(session);
+    return MU_OK;
+}
+
+mu_status mu_session_refusal(const mu_session *session) {
+    return session->refusal;
+}
+
+static void say_farewell(mu_session *session) {
+    mu_pb_heartbeat_request farewell = heartbeat_of(session);
+    farewell.leaving = true;
+    MU_SCOPED(mu_pb_drop) mu_pb_heartbeat_reply *reply = NULL;
+    mu_status status = mu_rpc_coordinator_heartbeat_wait(session->channel, &farewell,
+                                                         mu_now() + FAREWELL_TIMEOUT, &reply);
+    if (mu_failed(status))
+        mu_log_write(&session->options.log, MU_LOG_DEBUG, "leaving unheard: %s", status.message);
+}
+
+void mu_session_end(mu_session *session) {
+    session->ending = true;
+    mu_timer_cancel(&session->timer);
+    if (session->dial)
+        mu_dial_abandon(session->dial);
+    if (session->call)
+        mu_call_abandon(session->call);
+    mu_runner_drop(&session->runner);
+    if (*session->id)
+        say_farewell(session);
+    mu_channel_drop(&session->channel);
+    session->options.info->address = NULL;
+    free(session->public_key);
+    free(session);
+}

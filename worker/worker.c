@@ -1,0 +1,211 @@
+#include "worker/worker.h"
+
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "rpc/protocol.h"
+#include "services.h"
+#include "tensor/catalog.h"
+#include "worker/enrolment.h"
+#include "worker/experts/executor.h"
+#include "worker/experts/loader.h"
+#include "worker/session.h"
+
+#define GRACE (5 * MU_SECOND)
+
+/* Of the machine's memory, unless --memory says otherwise. */
+enum {
+    DEFAULT_MEMORY_PERCENT = 80
+};
+
+struct mu_worker {
+    mu_worker_options options;
+    int state_lock;
+    mu_address listen, advertise;
+    mu_credentials credentials;
+
+    mu_host_name host_name;
+    mu_strings instruction_sets, model_types;
+    mu_pb_hardware hardware;
+    mu_pb_usage usage;
+    mu_pb_counters counters;
+    mu_pb_worker_info info;
+
+    mu_engine *engine;
+    mu_compute *compute;
+    mu_shelf *shelf;
+    mu_gate *gate;
+    mu_server *server;
+    mu_loader *loader;
+    mu_executor *executor;
+    mu_session *session;
+};
+
+static void measure(void *context) {
+    mu_worker *worker = context;
+    worker->counters = mu_executor_counters(worker->executor);
+    worker->usage = MU_PB(usage, .queued_calls = mu_executor_queued(worker->executor),
+                          .expert_bytes = mu_shelf_bytes(worker->shelf),
+                          .resident_bytes = mu_machine_resident_bytes());
+}
+
+static mu_status serve_hello(void *context, mu_request *request,
+                             const mu_pb_worker_hello_request *hello) {
+    mu_worker *worker = context;
+    const mu_strings *types = &worker->model_types;
+    const mu_identity *caller = mu_request_identity(request);
+    uint32_t protocol = 0;
+    MU_TRY(mu_protocol_agree("worker", mu_role_name(caller->role), hello->protocol, &protocol));
+    if (*hello->model_type && !mu_strings_contain(types->items, types->count, hello->model_type))
+        return MU_ERROR(MU_FAILED_PRECONDITION,
+                        "the caller wants the model type '%.64s', and worker %s computes %s",
+                        hello->model_type, worker->info.id,
+                        mu_format_list(types->items, types->count).text);
+    MU_SCOPED(mu_messages_clear) mu_messages models = {0};
+    MU_TRY(mu_shelf_describe(worker->shelf, caller, &models));
+    if (*hello->name)
+        mu_log_write(&worker->options.log, MU_LOG_INFO, "hello from '%.64s' (%s)", hello->name,
+                     caller->id);
+    measure(worker);
+    mu_rpc_worker_hello_reply(
+        request, &MU_PB(worker_hello_reply, .protocol = protocol, .worker = &worker->info,
+                        .n_model_types = types->count, .model_types = types->items,
+                        .n_models = models.count, .models = models.items));
+    return MU_OK;
+}
+
+static mu_status serve_ping(void *context, mu_request *request, const mu_pb_ping_request *ping) {
+    (void)context, (void)ping;
+    mu_rpc_worker_ping_reply(request, &MU_PB(ping_reply));
+    return MU_OK;
+}
+
+static mu_status survey_machine(mu_worker *worker) {
+    const mu_worker_options *options = &worker->options;
+    MU_TRY(mu_compute_list_isas(&worker->instruction_sets));
+    MU_TRY(mu_catalog_model_types(&worker->model_types));
+    worker->host_name = mu_machine_name();
+    worker->hardware =
+        MU_PB(hardware, .cores = options->threads ? (uint32_t)options->threads : mu_machine_cores(),
+              .memory_bytes = options->memory ? options->memory
+                                              : mu_machine_memory() / 100 * DEFAULT_MEMORY_PERCENT,
+              .n_instruction_sets = worker->instruction_sets.count,
+              .instruction_sets = worker->instruction_sets.items);
+    worker->info = MU_PB(worker_info, .id = worker->credentials.identity.id,
+                         .host_name = worker->host_name.text, .pid = (uint32_t)getpid(),
+                         .release = MU_VERSION, .hardware = &worker->hardware,
+                         .usage = &worker->usage, .counters = &worker->counters);
+    return MU_OK;
+}
+
+/* Checked before joining, so that a mistake here makes no member. */
+static mu_status choose_addresses(mu_worker *worker) {
+    const mu_worker_options *options = &worker->options;
+    worker->listen = (mu_address){.port = MU_WORKER_PORT};
+    if (options->listen)
+        MU_TRY(mu_within(mu_address_parse(options->listen, MU_WORKER_PORT, &worker->listen),
+                         "--listen"));
+    else if (mu_failed(mu_address_check_free(&worker->listen)))
+        worker->listen.port = 0;
+    MU_TRY(mu_address_check_free(&worker->listen));
+    if (options->advertise)
+        MU_TRY(
+            mu_within(mu_address_parse(options->advertise, 0, &worker->advertise), "--advertise"));
+    if (mu_host_is_wildcard(worker->advertise.host))
+        MU_SET_TEXT(worker->advertise.host,
+                    mu_host_is_wildcard(worker->listen.host) ? "" : worker->listen.host);
+    return MU_OK;
+}
+
+mu_status mu_worker_create(const mu_worker_options *options, mu_worker **out) {
+    MU_SCOPED(mu_worker_drop) mu_worker *worker = NULL;
+    MU_TRY(MU_NEW(worker));
+    worker->options = *options;
+    worker->state_lock = -1;
+    MU_TRY(mu_folder_claim(options->state_dir, &worker->state_lock));
+    MU_TRY(choose_addresses(worker));
+    MU_TRY(survey_machine(worker));
+    MU_TRY(mu_compute_create(worker->hardware.cores, &worker->compute));
+    MU_TRY(mu_shelf_create(&worker->shelf));
+    MU_TRY(mu_engine_create(&worker->engine));
+    *out = MU_TAKE(worker);
+    return MU_OK;
+}
+
+static mu_status start_server(mu_worker *worker) {
+    const mu_worker_options *options = &worker->options;
+    MU_TRY(mu_gate_create(worker->credentials.ca, &worker->gate));
+    mu_server_options serving = {&mu_rpc_worker, worker->listen, &worker->credentials, worker->gate,
+                                 options->log};
+    MU_TRY(mu_server_create(worker->engine, &serving, &worker->server));
+    mu_loader_options loading = {
+        .shelf = worker->shelf,
+        .compute = worker->compute,
+        .model_dirs = &options->model_dirs,
+        .memory = worker->hardware.memory_bytes,
+        .threads = worker->hardware.cores,
+        .log = options->log,
+    };
+    MU_TRY(mu_loader_create(worker->engine, worker->server, &loading, &worker->loader));
+    MU_TRY(mu_executor_create(worker->engine, worker->server, worker->shelf, worker->compute,
+                              worker->info.id, &worker->executor));
+    mu_rpc_worker_hello_serve(worker->server, serve_hello, worker);
+    mu_rpc_worker_ping_serve(worker->server, serve_ping, NULL);
+    return mu_server_start(worker->server);
+}
+
+static mu_status start_session(mu_worker *worker) {
+    mu_session_options options = {
+        .credentials = &worker->credentials,
+        .keep_in = worker->options.tls_dir ? NULL : worker->options.state_dir,
+        .server = worker->server,
+        .gate = worker->gate,
+        .shelf = worker->shelf,
+        .advertise = worker->advertise,
+        .model_types = &worker->model_types,
+        .info = &worker->info,
+        .measure = measure,
+        .context = worker,
+        .log = worker->options.log,
+    };
+    if (options.advertise.port == 0)
+        options.advertise.port = mu_server_port(worker->server);
+    return mu_session_start(worker->engine, &options, &worker->session);
+}
+
+mu_status mu_worker_run(mu_worker *worker) {
+    mu_status enrolled = mu_worker_enroll(worker->engine, &worker->options, &worker->credentials);
+    if (mu_failed(enrolled))
+        return enrolled.code == MU_CANCELLED ? MU_OK : enrolled;
+    MU_TRY(start_server(worker));
+    MU_TRY(start_session(worker));
+    mu_log_write(&worker->options.log, MU_LOG_INFO, "%u threads with %s kernels, %s for experts",
+                 worker->hardware.cores, mu_compute_isa(worker->compute),
+                 mu_format_bytes(worker->hardware.memory_bytes).text);
+    mu_engine_run(worker->engine);
+    return mu_session_refusal(worker->session);
+}
+
+void mu_worker_stop(mu_worker *worker) {
+    mu_engine_stop(worker->engine);
+}
+
+void mu_worker_destroy(mu_worker *worker) {
+    mu_session_drop(&worker->session);
+    if (worker->server)
+        mu_server_close(worker->server, mu_now() + GRACE);
+    mu_executor_drop(&worker->executor);
+    mu_loader_drop(&worker->loader);
+    mu_server_drop(&worker->server);
+    mu_gate_drop(&worker->gate);
+    mu_engine_drop(&worker->engine);
+    mu_shelf_drop(&worker->shelf);
+    mu_compute_drop(&worker->compute);
+    mu_strings_clear(&worker->instruction_sets);
+    mu_strings_clear(&worker->model_types);
+    mu_credentials_clear(&worker->credentials);
+    mu_fd_drop(&worker->state_lock);
+    free(worker);
+}
