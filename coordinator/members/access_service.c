@@ -1,0 +1,137 @@
+#include "coordinator/members/members.h"
+
+#include "base/text.h"
+#include "services.h"
+#include "trust/key.h"
+
+/* Each new token takes up to this many expired ones out of the store. */
+enum {
+    SWEPT_TOKENS = 15
+};
+
+static mu_status enroll(void *context, mu_request *request, const mu_pb_enroll_request *message) {
+    const mu_members *members = context;
+    const mu_identity *token = mu_request_identity(request);
+    /* Otherwise a member could make itself a twin, and survive its own removal. */
+    if (!mu_request_has_token(request))
+        return MU_ERROR(MU_PERMISSION_DENIED, "Enroll needs a token, not a certificate");
+    mu_identity identity = *token;
+    MU_SCOPED(mu_free_drop) char *certificate = NULL;
+    MU_TRY(mu_id_generate(mu_role_name(token->role)[0], identity.id));
+    MU_TRY(mu_issuer_certify(members->issuer, identity, message->public_key, NULL, &certificate));
+
+    mu_pb_scope scope;
+    mu_pb_member member =
+        MU_PB(member, .id = identity.id, .role = identity.role,
+              .scope = mu_scope_to_message(&identity.scope, &scope), .token_id = (char *)token->id);
+    mu_log_write(&members->log, MU_LOG_INFO, "enrolling %s %s with the token %s",
+                 mu_role_name(identity.role), identity.id, token->id);
+    return mu_store_write_and_reply(
+        members->store, &(mu_change){MU_TABLE_MEMBERS, identity.id, &member}, 1, request,
+        &MU_PB(enroll_reply, .member = &member, .certificate = certificate).base);
+}
+
+static bool has_expired(const mu_pb_token_claims *claims) {
+    return claims->expires <= mu_unix_now();
+}
+
+static mu_status create_token(void *context, mu_request *request,
+                              const mu_pb_create_token_request *wish) {
+    const mu_members *members = context;
+    MU_SCOPED(mu_pb_drop) mu_pb_create_token_reply *reply = NULL;
+    MU_TRY(mu_issuer_make_token(members->issuer, wish, &reply));
+    mu_change changes[1 + SWEPT_TOKENS] = {{MU_TABLE_TOKENS, reply->claims->id, reply->claims}};
+    size_t count = 1;
+    for (size_t i = 0;
+         i < mu_store_count(members->store, MU_TABLE_TOKENS) && count < MU_COUNT(changes); i++) {
+        const mu_pb_token_claims *claims = mu_store_at(members->store, MU_TABLE_TOKENS, i);
+        if (has_expired(claims))
+            changes[count++] = (mu_change){MU_TABLE_TOKENS, claims->id, NULL};
+    }
+    mu_log_write(&members->log, MU_LOG_INFO, "%s is making the %s token %s",
+                 mu_request_identity(request)->id, mu_role_name(wish->role), reply->claims->id);
+    return mu_store_write_and_reply(members->store, changes, count, request, &reply->base);
+}
+
+static mu_status list_tokens(void *context, mu_request *request,
+                             const mu_pb_list_tokens_request *message) {
+    (void)message;
+    const mu_members *members = context;
+    MU_SCOPED(mu_messages_clear) mu_messages tokens = {0};
+    for (size_t i = 0; i < mu_store_count(members->store, MU_TABLE_TOKENS); i++) {
+        mu_pb_token_claims *claims = (void *)mu_store_at(members->store, MU_TABLE_TOKENS, i);
+        mu_pb_token_info info = MU_PB(token_info, .claims = claims,
+                                      .revoked = mu_gate_is_revoked(members->gate, claims->id));
+        if (!has_expired(claims))
+            MU_TRY(mu_messages_add(&tokens, &info.base));
+    }
+    mu_rpc_coordinator_list_tokens_reply(
+        request, &MU_PB(list_tokens_reply, .n_tokens = tokens.count, .tokens = tokens.items));
+    return MU_OK;
+}
+
+static mu_status list_members(void *context, mu_request *request,
+                              const mu_pb_list_members_request *message) {
+    (void)message;
+    const mu_members *members = context;
+    MU_SCOPED(mu_messages_clear) mu_messages all = {0};
+    for (size_t i = 0; i < mu_store_count(members->store, MU_TABLE_MEMBERS); i++)
+        MU_TRY(mu_messages_add(&all, mu_store_at(members->store, MU_TABLE_MEMBERS, i)));
+    mu_rpc_coordinator_list_members_reply(
+        request, &MU_PB(list_members_reply, .n_members = all.count, .members = all.items));
+    return MU_OK;
+}
+
+/* The gate is told first: if the disk then fails, the door is at least shut until a restart. */
+static mu_status shut_out(const mu_members *members, char *id, mu_request *request,
+                          const ProtobufCMessage *reply) {
+    MU_TRY(mu_gate_revoke(members->gate, id));
+    mu_roster_entry *worker = mu_roster_find(members->roster, id);
+    if (worker)
+        mu_roster_remove(members->roster, worker);
+    mu_log_write(&members->log, MU_LOG_INFO, "%s has revoked %s", mu_request_identity(request)->id,
+                 id);
+    const mu_change changes[] = {
+        {MU_TABLE_REVOCATIONS, id, &MU_PB(revocation_record, .id = id)},
+        {MU_TABLE_MEMBERS, id, NULL},
+        {MU_TABLE_WORKERS, id, NULL},
+    };
+    return mu_store_write_and_reply(members->store, changes, MU_COUNT(changes), request, reply);
+}
+
+static mu_status revoke_token(void *context, mu_request *request,
+                              const mu_pb_revoke_token_request *message) {
+    const mu_members *members = context;
+    if (!mu_store_get(members->store, MU_TABLE_TOKENS, message->id))
+        return MU_ERROR(MU_NOT_FOUND, "there is no token '%.64s'; see 'muster token list'",
+                        message->id);
+    return shut_out(members, message->id, request, &MU_PB(revoke_token_reply).base);
+}
+
+static mu_status remove_member(void *context, mu_request *request,
+                               const mu_pb_remove_member_request *message) {
+    const mu_members *members = context;
+    const char *id = message->id;
+    if (mu_text_equal(id, mu_request_identity(request)->id))
+        return MU_ERROR(MU_FAILED_PRECONDITION, "an admin cannot remove itself: log in as another");
+    if (!mu_store_get(members->store, MU_TABLE_MEMBERS, id) &&
+        !mu_roster_find(members->roster, id) && !mu_gate_is_revoked(members->gate, id))
+        return MU_ERROR(MU_NOT_FOUND, "there is no member '%.64s'; see 'muster member list'", id);
+    return shut_out(members, message->id, request, &MU_PB(remove_member_reply).base);
+}
+
+mu_status mu_access_serve(mu_members *members) {
+    for (size_t i = 0; i < mu_store_count(members->store, MU_TABLE_REVOCATIONS); i++) {
+        const mu_pb_revocation_record *record =
+            mu_store_at(members->store, MU_TABLE_REVOCATIONS, i);
+        MU_TRY(mu_gate_revoke(members->gate, record->id));
+    }
+    mu_gate_open(members->gate, mu_token_signer_key(members->issuer->signer));
+    mu_rpc_coordinator_enroll_serve(members->server, enroll, members);
+    mu_rpc_coordinator_create_token_serve(members->server, create_token, members);
+    mu_rpc_coordinator_list_tokens_serve(members->server, list_tokens, members);
+    mu_rpc_coordinator_revoke_token_serve(members->server, revoke_token, members);
+    mu_rpc_coordinator_list_members_serve(members->server, list_members, members);
+    mu_rpc_coordinator_remove_member_serve(members->server, remove_member, members);
+    return MU_OK;
+}

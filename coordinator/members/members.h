@@ -1,0 +1,33 @@
+/* The RPCs about who belongs to the cluster. */
+#ifndef MU_COORDINATOR_MEMBERS_MEMBERS_H
+#define MU_COORDINATOR_MEMBERS_MEMBERS_H
+
+#include "coordinator/members/issuer.h"
+#include "coordinator/members/roster.h"
+
+/* What both services work with. All of it is borrowed. */
+typedef struct mu_members {
+    mu_engine *engine;
+    mu_server *server;
+    mu_store *store;
+    mu_gate *gate;
+    const mu_issuer *issuer;
+    mu_roster *roster;
+    mu_log log;
+} mu_members;
+
+/* Enroll, tokens and removal. Tells the gate of the stored revocations. `members` must outlive the
+ * server's calls. */
+MU_MUST_USE mu_status mu_access_serve(mu_members *members);
+
+/* Hello, Heartbeat and PauseWorker, and the watch for silent workers. */
+typedef struct mu_membership mu_membership;
+
+MU_MUST_USE mu_status mu_membership_serve(const mu_members *members, mu_time heartbeat_timeout,
+                                          mu_membership **out);
+
+/* After the server is closed. */
+void mu_membership_destroy(mu_membership *membership);
+MU_DEFINE_DROP(mu_membership, mu_membership_destroy);
+
+#endif

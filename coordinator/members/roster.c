@@ -1,0 +1,107 @@
+#include "coordinator/members/roster.h"
+
+#include "base/text.h"
+
+mu_status mu_roster_open(const mu_store *store, mu_log log, mu_roster **out) {
+    MU_SCOPED(mu_roster_drop) mu_roster *roster = NULL;
+    MU_TRY(MU_NEW(roster));
+    roster->log = log;
+    mu_list_init(&roster->entries);
+    for (size_t i = 0; i < mu_store_count(store, MU_TABLE_WORKERS); i++) {
+        const mu_pb_worker_record *record = mu_store_at(store, MU_TABLE_WORKERS, i);
+        if (!record->hello || !record->hello->hardware)
+            return MU_ERROR(MU_DATA_LOSS, "the stored record of worker %s is damaged", record->id);
+        mu_roster_entry *worker = NULL;
+        MU_TRY(mu_roster_record_hello(roster, record->id, record->hello, &worker));
+        worker->presence.paused = record->paused;
+    }
+    *out = MU_TAKE(roster);
+    return MU_OK;
+}
+
+static void destroy_entry(mu_roster_entry *worker) {
+    mu_list_remove(&worker->link);
+    mu_pb_drop(&worker->hello);
+    mu_pb_drop(&worker->heartbeat);
+    free(worker);
+}
+
+void mu_roster_close(mu_roster *roster) {
+    MU_LIST_EACH (at, &roster->entries)
+        destroy_entry(MU_OWNER(at, mu_roster_entry, link));
+    free(roster);
+}
+
+mu_roster_entry *mu_roster_find(const mu_roster *roster, const char *id) {
+    MU_LIST_EACH (at, &roster->entries)
+        if (mu_text_equal(MU_OWNER(at, mu_roster_entry, link)->id, id))
+            return MU_OWNER(at, mu_roster_entry, link);
+    return NULL;
+}
+
+mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
+                                 const mu_pb_hello_request *hello, mu_roster_entry **out) {
+    MU_SCOPED(mu_pb_drop) mu_pb_hello_request *copy = NULL;
+    MU_TRY(MU_PB_CLONE(copy, hello));
+    mu_roster_entry *worker = mu_roster_find(roster, id);
+    if (!worker) {
+        MU_TRY(MU_NEW(worker));
+        MU_SET_TEXT(worker->id, id);
+        mu_list_append(&roster->entries, &worker->link);
+    }
+    mu_pb_drop(&worker->hello);
+    worker->hello = MU_TAKE(copy);
+    *out = worker;
+    return MU_OK;
+}
+
+void mu_roster_announce(const mu_roster *roster, const mu_roster_entry *worker, mu_effect effect) {
+    static const char *const departures[] = {
+        [MU_CONTACT_LEFT] = "has left",
+        [MU_CONTACT_LOST] = "is dead: its heartbeats stopped",
+        [MU_CONTACT_DIALLING] = "has moved",
+        [MU_CONTACT_UNREACHABLE] = "cannot be reached",
+    };
+    if (effect == MU_EFFECT_NONE)
+        return;
+    mu_contact contact = worker->presence.contact;
+    mu_log_write(&roster->log, contact == MU_CONTACT_LOST ? MU_LOG_WARNING : MU_LOG_INFO,
+                 "worker %s (%s, %s) %s", worker->id, worker->hello->host_name,
+                 worker->hello->address,
+                 effect == MU_EFFECT_ARRIVED ? "is serving" : departures[contact]);
+    if (roster->observer)
+        roster->observer(roster->observer_context, worker, effect);
+}
+
+void mu_roster_remove(mu_roster *roster, mu_roster_entry *worker) {
+    mu_roster_announce(roster, worker, mu_presence_leave(&worker->presence));
+    destroy_entry(worker);
+}
+
+mu_status mu_roster_save_and_reply(mu_store *store, const mu_roster_entry *worker,
+                                   mu_request *request, const ProtobufCMessage *reply) {
+    mu_pb_hello_request hello = *worker->hello;
+    hello.n_models = 0;
+    hello.public_key = NULL;
+    mu_pb_worker_record record = MU_PB(worker_record, .id = (char *)worker->id, .hello = &hello,
+                                       .paused = worker->presence.paused);
+    return mu_store_write_and_reply(store, &(mu_change){MU_TABLE_WORKERS, worker->id, &record}, 1,
+                                    request, reply);
+}
+
+mu_status mu_roster_describe(const mu_roster *roster, mu_messages *out) {
+    MU_LIST_EACH (at, &roster->entries) {
+        mu_roster_entry *worker = MU_OWNER(at, mu_roster_entry, link);
+        const mu_pb_hello_request *hello = worker->hello;
+        const mu_pb_heartbeat_request *heartbeat = worker->heartbeat;
+        mu_pb_worker_info info = MU_PB(
+            worker_info, .id = worker->id, .state = mu_presence_state(&worker->presence),
+            .address = hello->address, .host_name = hello->host_name, .pid = hello->pid,
+            .release = hello->release, .hardware = hello->hardware,
+            .usage = heartbeat && heartbeat->usage ? heartbeat->usage : &MU_PB(usage),
+            .counters = heartbeat && heartbeat->counters ? heartbeat->counters : &MU_PB(counters),
+            .problem = worker->problem.message);
+        MU_TRY(mu_messages_add(out, &info.base));
+    }
+    return MU_OK;
+}
