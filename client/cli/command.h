@@ -1,0 +1,44 @@
+/* The parts that the subcommands of `muster` share, and the subcommands themselves. */
+#ifndef MU_CLI_COMMAND_H
+#define MU_CLI_COMMAND_H
+
+#include "base/options.h"
+#include "client/connection.h"
+
+typedef struct mu_command {
+    const char *name;
+    int (*main)(char **argv); /* argv[0] is the name; returns the exit status */
+    const char *summary;
+} mu_command;
+
+/* Runs the one of `commands` that argv[1] names. `name` is what was typed before it. */
+int mu_command_dispatch(const char *name, const char *summary, const mu_command *commands,
+                        size_t count, char **argv);
+
+/* Parses `line`, with the flags that find a cluster added to it. Returns as mu_options_parse. */
+bool mu_command_parse(mu_command_line line, char **argv, mu_connect_options *cluster,
+                      int *exit_status);
+
+/* Parses likewise, connects, and calls `act` with `settings`, which the flags point into. */
+int mu_command_run(mu_command_line line, char **argv,
+                   mu_status (*act)(mu_connection *connection, const void *settings),
+                   const void *settings);
+
+#define MU_FLAGS(array) .options = (array), .option_count = MU_COUNT(array)
+#define MU_OPERAND(label, variable) \
+    .operands = (label), .operand_count = 1, .operand_values = (variable)
+#define MU_JSON_OPTION(value) MU_SWITCH_OPTION("json", value, "Print JSON.")
+
+int mu_bench_main(char **argv);
+int mu_dev_main(char **argv);
+int mu_login_main(char **argv);
+int mu_member_main(char **argv);
+int mu_model_main(char **argv);
+int mu_status_main(char **argv);
+int mu_token_main(char **argv);
+int mu_worker_main(char **argv);
+
+/* The table of models, for `muster status` and `muster model list`. */
+MU_MUST_USE mu_status mu_print_models(mu_pb_model *const *models, size_t count);
+
+#endif

@@ -1,0 +1,22 @@
+#include "base/process.h"
+#include "client/cli/command.h"
+
+int main(int argc, char **argv) {
+    (void)argc;
+    static const mu_command commands[] = {
+        {"dev", mu_dev_main, "Start a whole cluster on this machine, and run a command in it"},
+        {"status", mu_status_main, "Show the workers and the models"},
+        {"model", mu_model_main, "Load, list and unload models"},
+        {"token", mu_token_main, "Create, list and revoke tokens"},
+        {"login", mu_login_main, "Turn a token into credentials for this user"},
+        {"worker", mu_worker_main, "Pause, resume and remove workers"},
+        {"member", mu_member_main, "List and remove those who hold a certificate"},
+        {"bench", mu_bench_main, "Measure this machine's kernels, or a cluster's Exec"},
+    };
+    mu_process_prepare();
+    return mu_command_dispatch(
+        "muster",
+        "Runs Mixture-of-Experts models with their experts spread over machines.\n"
+        "Exit status: 0 done, 1 failed, 2 usage, 3 not allowed, 4 unreachable.",
+        commands, MU_COUNT(commands), argv);
+}

@@ -1,0 +1,137 @@
+#include "base/process.h"
+#include "client/cli/command.h"
+#include "client/cli/json.h"
+#include "client/cli/table.h"
+#include "services.h"
+
+#define NO_RANK UINT64_MAX
+
+typedef struct create_settings {
+    const char *role, *model, *job;
+    uint64_t rank, lifetime;
+} create_settings;
+
+static mu_status read_wish(const create_settings *settings, mu_pb_scope *scope,
+                           mu_pb_create_token_request *out) {
+    *out = MU_PB(create_token_request, .lifetime_seconds = settings->lifetime);
+    if (!settings->role)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "missing --role: admin, worker or client");
+    MU_TRY(mu_role_parse(settings->role, &out->role));
+    if (settings->model && settings->job)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "give --model or --job, not both");
+    if (settings->rank != NO_RANK && !settings->job)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "--rank needs --job");
+    const char *name = settings->job ? settings->job : settings->model;
+    if (!name)
+        return MU_OK;
+    MU_TRY(mu_name_check(name));
+    mu_scope confined = {.kind = settings->job ? MU_PB_SCOPE_KIND_JOB : MU_PB_SCOPE_KIND_MODEL,
+                         .has_rank = settings->rank != NO_RANK,
+                         .rank = (uint32_t)settings->rank};
+    out->scope = mu_scope_to_message(&confined, scope);
+    out->scope->name = (char *)name;
+    return MU_OK;
+}
+
+static mu_status create(const mu_connect_options *cluster, const mu_pb_create_token_request *wish) {
+    MU_SCOPED(mu_connection_close) mu_connection connection = {0};
+    MU_SCOPED(mu_pb_drop) mu_pb_create_token_reply *reply = NULL;
+    MU_TRY(mu_connection_open(cluster, &connection));
+    MU_TRY(mu_rpc_coordinator_create_token_wait(connection.channel, wish,
+                                                mu_connection_deadline(&connection), &reply));
+    puts(reply->token);
+    return MU_OK;
+}
+
+static int create_main(char **argv) {
+    create_settings settings = {.rank = NO_RANK};
+    const mu_option flags[] = {
+        MU_TEXT_OPTION("role", &settings.role, "ROLE",
+                       "admin (everything), worker (joins as one), or client (runs models and sees "
+                       "the status)."),
+        MU_TEXT_OPTION("model", &settings.model, "NAME", "Confine a client to this model."),
+        MU_TEXT_OPTION("job", &settings.job, "NAME", "Confine a client to this job."),
+        {"rank", MU_OPTION_COUNT, &settings.rank, "R", "And to this rank of the job.", 0,
+         UINT32_MAX},
+        {"ttl", MU_OPTION_DURATION, &settings.lifetime, "TIME",
+         "How long it can be used, such as 10m or 30d. Default: 1d.", 1, UINT32_MAX},
+    };
+    mu_command_line line = {
+        .name = "muster token create",
+        .summary = "Prints a token, and nothing else. Give it to 'muster-worker --join' or 'muster "
+                   "login', or present it as a bearer header. It is a secret, and can be used any "
+                   "number of times until it expires or is revoked.",
+        MU_FLAGS(flags),
+    };
+    mu_connect_options cluster;
+    int exit_status = 0;
+    if (!mu_command_parse(line, argv, &cluster, &exit_status))
+        return exit_status;
+    mu_pb_scope scope;
+    mu_pb_create_token_request wish;
+    mu_status understood = read_wish(&settings, &scope, &wish);
+    if (mu_failed(understood))
+        return mu_options_mistake(line.name, understood);
+    return mu_process_conclude(line.name, create(&cluster, &wish));
+}
+
+static mu_status list(mu_connection *connection, const void *json) {
+    MU_SCOPED(mu_pb_drop) mu_pb_list_tokens_reply *reply = NULL;
+    MU_TRY(mu_rpc_coordinator_list_tokens_wait(connection->channel, &MU_PB(list_tokens_request),
+                                               mu_connection_deadline(connection), &reply));
+    if (*(const bool *)json)
+        return mu_json_print(mu_json_of(&reply->base));
+    MU_SCOPED(mu_strings_clear) mu_strings table = {0};
+    MU_TRY(mu_strings_format(&table, "TOKEN\tROLE\tEXPIRES\tSCOPE"));
+    for (size_t i = 0; i < reply->n_tokens; i++) {
+        const mu_pb_token_claims *claims = reply->tokens[i]->claims;
+        mu_scope scope;
+        if (!claims)
+            continue;
+        MU_TRY(mu_scope_from_message(claims->scope, &scope));
+        MU_TRY(mu_strings_format(&table, "%s\t%s\t%s\t%s", claims->id, mu_role_name(claims->role),
+                                 reply->tokens[i]->revoked ? "revoked"
+                                                           : mu_format_date(claims->expires).text,
+                                 mu_scope_describe(&scope).text));
+    }
+    mu_table_print(&table);
+    return MU_OK;
+}
+
+static int list_main(char **argv) {
+    bool json = false;
+    const mu_option flags[] = {MU_JSON_OPTION(&json)};
+    mu_command_line line = {.name = "muster token list",
+                            .summary = "Lists the tokens that have not expired, by id.",
+                            MU_FLAGS(flags)};
+    return mu_command_run(line, argv, list, &json);
+}
+
+static mu_status revoke_token(mu_connection *connection, const void *id) {
+    MU_SCOPED(mu_pb_drop) mu_pb_revoke_token_reply *reply = NULL;
+    return mu_rpc_coordinator_revoke_token_wait(
+        connection->channel, &MU_PB(revoke_token_request, .id = *(char *const *)id),
+        mu_connection_deadline(connection), &reply);
+}
+
+static int revoke_main(char **argv) {
+    const char *id = NULL;
+    mu_command_line line = {
+        .name = "muster token revoke",
+        .summary = "Makes a token useless, and ends the calls that present it. Members that joined "
+                   "with it stay: see 'muster member'.",
+        MU_OPERAND("ID", &id),
+    };
+    return mu_command_run(line, argv, revoke_token, &id);
+}
+
+int mu_token_main(char **argv) {
+    static const mu_command commands[] = {
+        {"create", create_main, "Print a new token"},
+        {"list", list_main, "List the tokens that have not expired"},
+        {"revoke", revoke_main, "Make a token useless"},
+    };
+    return mu_command_dispatch("muster token",
+                               "Manages the tokens with which workers and people join.", commands,
+                               MU_COUNT(commands), argv);
+}
