@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(muster VERSION 0.1.0 LANGUAGES C)
 
-option(MUSTER_BUILD_TESTS "Build the C tests and the benchmarks" ON)
+option(MUSTER_BUILD_TESTS "Build the C tests, the benchmarks and the examples" ON)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 include(cmake/Compiler.cmake)
@@ -20,4 +20,7 @@ add_subdirectory(worker)
 if(MUSTER_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+  add_subdirectory(tests/cluster)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
 endif()

@@ -1,5 +1,6 @@
 /* `muster bench`, and its measurement of a running cluster. */
 #include "base/process.h"
+#include "base/stats.h"
 #include "client/cli/bench_kernels.h"
 #include "client/cli/command.h"
 #include "client/cli/json.h"
@@ -79,16 +80,11 @@ static void workload_advance(workload *work, const mu_model *model, unsigned *se
             ((uint32_t)(i % top_k) * stride + (uint32_t)rand_r(seed) % stride) % experts;
 }
 
-static int compare_times(const void *a, const void *b) {
-    return (*(const mu_time *)a > *(const mu_time *)b) -
-           (*(const mu_time *)a < *(const mu_time *)b);
-}
-
 static mu_status time_path(mu_cluster *cluster, const settings *asked, bool relayed,
                            json_t *results) {
     MU_SCOPED(mu_model_drop) mu_model *model = NULL;
     MU_SCOPED(workload_clear) workload work = {0};
-    MU_SCOPED(mu_free_drop) mu_time *samples = NULL;
+    MU_SCOPED(mu_free_drop) double *samples = NULL;
     mu_model_options options = {.size = sizeof options, .through_coordinator = relayed};
     MU_TRY(mu_model_open(cluster, asked->model, &options, &model));
     MU_TRY(workload_create(asked, model, &work));
@@ -100,11 +96,10 @@ static mu_status time_path(mu_cluster *cluster, const settings *asked, bool rela
         workload_advance(&work, model, &seed);
         mu_time started = mu_now();
         MU_TRY(mu_model_exec(model, &work.exec));
-        samples[count++] = mu_now() - started;
+        samples[count++] = 1e3 * mu_seconds(mu_now() - started);
     }
-    qsort(samples, count, sizeof *samples, compare_times);
-    double median = 1e3 * mu_seconds(samples[count / 2]);
-    double tail = 1e3 * mu_seconds(samples[count * 99 / 100]);
+    double median = mu_quantile(samples, count, 0.5);
+    double tail = mu_quantile(samples, count, 0.99);
     if (!asked->json)
         printf("%-25s median %.3f ms, 99th percentile %.3f ms, %zu calls\n",
                relayed ? "Through the coordinator:" : "Straight to the workers:", median, tail,

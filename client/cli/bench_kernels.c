@@ -6,6 +6,7 @@
 
 #include "base/machine.h"
 #include "base/options.h"
+#include "base/stats.h"
 #include "base/text.h"
 #include "client/cli/bench_kernels_layers.h"
 #include "client/cli/bench_kernels_limits.h"
@@ -72,17 +73,10 @@ typedef struct result {
     double share;
 } result;
 
-static int compare_samples(const void *a, const void *b) {
-    double first = *(const double *)a;
-    double second = *(const double *)b;
-    return (first > second) - (first < second);
-}
-
+/* Leaves the samples in their order, which pairs them with others. */
 static double median(const double *samples, size_t count) {
     double sorted[MOST_SAMPLES];
-    qsort(memcpy(sorted, samples, count * sizeof *samples), count, sizeof *samples,
-          compare_samples);
-    return (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+    return mu_quantile(memcpy(sorted, samples, count * sizeof *samples), count, 0.5);
 }
 
 /* Compares the kernels with the way of finding the limit that leaves them the smallest share. */

@@ -1,6 +1,6 @@
 add_library(mu_base STATIC
   address.c blob.c clock.c file.c log.c machine.c memory.c options.c path.c process.c reader.c
-  status.c strings.c text.c)
+  stats.c status.c strings.c text.c)
 target_include_directories(mu_base PUBLIC
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/common ${PROJECT_SOURCE_DIR}/common/include)
 target_compile_definitions(mu_base PUBLIC MU_VERSION="${PROJECT_VERSION}")

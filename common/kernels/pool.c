@@ -147,6 +147,7 @@ static mu_status start_helper(mu_pool *pool) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error)
         return MU_ERRNO(error, "cannot start thread %u of a pool", next->number + 1);
+    pthread_setname_np(next->thread, "muster-pool");
     pool->helper_count++;
     return MU_OK;
 }

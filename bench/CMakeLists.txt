@@ -1,0 +1,2 @@
+add_executable(bench-round-trip round_trip.c tls_echo.c)
+target_link_libraries(bench-round-trip PRIVATE mu_client OpenSSL::SSL)

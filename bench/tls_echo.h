@@ -1,0 +1,28 @@
+/* The peer of the round-trip benchmark: OpenSSL on a bare socket, echoed by another process. */
+#ifndef MU_BENCH_TLS_ECHO_H
+#define MU_BENCH_TLS_ECHO_H
+
+#include <openssl/ssl.h>
+#include <sys/types.h>
+
+#include "base/status.h"
+
+enum {
+    ECHO_BYTES = 4096
+};
+
+typedef struct tls_echo {
+    SSL *tls;
+    pid_t server;
+    bool polling;
+} tls_echo;
+
+/* Forks, so it must come before gRPC starts. `credentials` is a folder with cert.pem and key.pem.
+ * If `polling`, neither end sleeps while round trips follow one another. */
+MU_MUST_USE mu_status tls_echo_start(const char *credentials, bool polling, tls_echo *out);
+void tls_echo_stop(tls_echo *echo);
+
+/* Sends ECHO_BYTES, and receives them again. */
+MU_MUST_USE mu_status tls_echo_round_trip(void *echo);
+
+#endif
