@@ -14,16 +14,20 @@ OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 1
 
 
-def _load_pool() -> Any:
+def _load() -> tuple[Any, dict[str, Any]]:
     pool: Any = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(descriptor_pb2.DESCRIPTOR.serialized_pb)
     compiled = files("muster").joinpath("_wire.binpb").read_bytes()
+    classes = {}
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
-        pool.AddSerializedFile(file.SerializeToString())
-    return pool
+        added = pool.AddSerializedFile(file.SerializeToString())
+        for found in added.message_types_by_name.values():
+            classes[found.full_name] = message_factory.GetMessageClass(found)
+    return pool, classes
 
 
-_POOL = _load_pool()
+# Every class is kept: protobuf 4 crashes on a nested message whose class has been collected.
+_POOL, _CLASSES = _load()
 
 
 def _full_name(name: str) -> str:
@@ -32,7 +36,7 @@ def _full_name(name: str) -> str:
 
 def message(name: str) -> Any:
     """The class of a message such as "ExecRequest"."""
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(_full_name(name)))
+    return _CLASSES[_full_name(name)]
 
 
 def enum(name: str, value: str) -> int:
