@@ -53,9 +53,16 @@ static mu_status join(mu_engine *engine, const mu_worker_options *options, mu_cr
 
 /* A member needs no token, but one that is given must be for its cluster, and may know newer
  * addresses. */
-static mu_status heed_token(const char *folder, const char *text, mu_credentials *member) {
+static mu_status heed_token(const mu_worker_options *options, const char *folder,
+                            mu_credentials *member) {
     MU_SCOPED(mu_credentials_clear) mu_credentials token = {0};
-    MU_TRY(mu_credentials_from_token(text, &token));
+    mu_status read = mu_credentials_from_token(options->join, &token);
+    /* Its file may well have been deleted once it had served. */
+    if (mu_failed(read)) {
+        mu_log_write(&options->log, MU_LOG_WARNING,
+                     "ignoring --join, as this worker is a member already: %s", read.message);
+        return MU_OK;
+    }
     if (!mu_credentials_share_cluster(member, &token))
         return MU_ERROR(MU_UNAUTHENTICATED,
                         "the token is for another cluster than the one that %s belongs to; to move "
@@ -74,7 +81,7 @@ mu_status mu_worker_enroll(mu_engine *engine, const mu_worker_options *options,
     MU_TRY(mu_credentials_load(folder, out));
     MU_TRY(check_role("certificate", out));
     if (mu_text_is_set(options->join))
-        MU_TRY(heed_token(folder, options->join, out));
+        MU_TRY(heed_token(options, folder, out));
     MU_TRY(mu_credentials_redirect(out, options->coordinator));
     if (out->addresses.count == 0)
         return MU_ERROR(MU_INVALID_ARGUMENT,
