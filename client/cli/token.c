@@ -1,4 +1,5 @@
 #include "base/process.h"
+#include "base/text.h"
 #include "client/cli/command.h"
 #include "client/cli/json.h"
 #include "client/cli/table.h"
@@ -11,12 +12,8 @@ typedef struct create_settings {
     uint64_t rank, lifetime;
 } create_settings;
 
-static mu_status read_wish(const create_settings *settings, mu_pb_scope *scope,
-                           mu_pb_create_token_request *out) {
-    *out = MU_PB(create_token_request, .lifetime_seconds = settings->lifetime);
-    if (!settings->role)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "missing --role: admin, worker or client");
-    MU_TRY(mu_role_parse(settings->role, &out->role));
+static mu_status read_scope(const create_settings *settings, mu_scope *out) {
+    *out = (mu_scope){0};
     if (settings->model && settings->job)
         return MU_ERROR(MU_INVALID_ARGUMENT, "give --model or --job, not both");
     if (settings->rank != NO_RANK && !settings->job)
@@ -25,12 +22,19 @@ static mu_status read_wish(const create_settings *settings, mu_pb_scope *scope,
     if (!name)
         return MU_OK;
     MU_TRY(mu_name_check(name));
-    mu_scope confined = {.kind = settings->job ? MU_PB_SCOPE_KIND_JOB : MU_PB_SCOPE_KIND_MODEL,
-                         .has_rank = settings->rank != NO_RANK,
-                         .rank = (uint32_t)settings->rank};
-    out->scope = mu_scope_to_message(&confined, scope);
-    out->scope->name = (char *)name;
+    *out = (mu_scope){.kind = settings->job ? MU_PB_SCOPE_KIND_JOB : MU_PB_SCOPE_KIND_MODEL,
+                      .has_rank = settings->rank != NO_RANK,
+                      .rank = (uint32_t)settings->rank};
+    MU_SET_TEXT(out->name, name);
     return MU_OK;
+}
+
+static mu_status read_grant(const create_settings *settings, mu_role *role, mu_scope *scope) {
+    if (!settings->role)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "missing --role: admin, worker or client");
+    MU_TRY(mu_role_parse(settings->role, role));
+    MU_TRY(read_scope(settings, scope));
+    return mu_role_check_grant(*role, scope);
 }
 
 static mu_status create(const mu_connect_options *cluster, const mu_pb_create_token_request *wish) {
@@ -67,11 +71,14 @@ static int create_main(char **argv) {
     int exit_status = 0;
     if (!mu_command_parse(line, argv, &cluster, &exit_status))
         return exit_status;
-    mu_pb_scope scope;
-    mu_pb_create_token_request wish;
-    mu_status understood = read_wish(&settings, &scope, &wish);
+    mu_pb_create_token_request wish =
+        MU_PB(create_token_request, .lifetime_seconds = settings.lifetime);
+    mu_scope scope = {0};
+    mu_status understood = read_grant(&settings, &wish.role, &scope);
     if (mu_failed(understood))
         return mu_options_mistake(line.name, understood);
+    mu_pb_scope storage;
+    wish.scope = mu_scope_to_message(&scope, &storage);
     return mu_process_conclude(line.name, create(&cluster, &wish));
 }
 

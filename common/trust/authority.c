@@ -157,7 +157,7 @@ mu_status mu_authority_issue(const mu_authority *authority, const mu_identity *i
     if (EVP_PKEY_get_security_bits(key) < LEAST_KEY_STRENGTH)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the key is too weak: use P-256, or RSA of 2048 bits");
 
-    bool serves = identity->role == MU_PB_ROLE_COORDINATOR || identity->role == MU_PB_ROLE_WORKER;
+    bool serves = mu_role_serves(identity->role);
     X509 *issuer = sk_X509_value(authority->chain, 0);
     MU_SCOPED(X509_drop) X509 *leaf = X509_new();
     if (!leaf || !describe(leaf, issuer, identity->id, key, identity->expires) ||

@@ -53,6 +53,8 @@ static mu_status explain_refusal(const X509_STORE_CTX *context) {
         return MU_ERROR(MU_UNAUTHENTICATED,
                         "the certificate is not valid until %s; check the machines' clocks",
                         mu_format_date(unix_time_of(X509_get0_notBefore(culprit))).text);
+    case X509_V_ERR_INVALID_PURPOSE:
+        return MU_ERROR(MU_UNAUTHENTICATED, "the certificate and its CAs must allow clientAuth");
     default:
         return MU_ERROR(MU_UNAUTHENTICATED,
                         "this cluster's CA does not vouch for the certificate: %s",
@@ -77,4 +79,23 @@ mu_status mu_chain_verify(X509_STORE *roots, mu_chain *chain, int64_t now, mu_id
         out->expires =
             MU_MIN(out->expires, unix_time_of(X509_get0_notAfter(sk_X509_value(verified, i))));
     return MU_OK;
+}
+
+static mu_status check_name(X509 *certificate, const char *name) {
+    if (X509_check_host(certificate, name, 0, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT, NULL) != 1)
+        return MU_ERROR(MU_UNAUTHENTICATED,
+                        "the certificate needs DNS:%s among its alternative names", name);
+    return MU_OK;
+}
+
+mu_status mu_certificate_check_serving(X509 *certificate, const mu_identity *identity) {
+    if (!mu_role_serves(identity->role))
+        return MU_OK;
+    if (!(X509_get_extended_key_usage(certificate) & XKU_SSL_SERVER))
+        return MU_ERROR(MU_UNAUTHENTICATED, "a %s's certificate must allow serverAuth",
+                        mu_role_name(identity->role));
+    if (identity->role == MU_PB_ROLE_COORDINATOR)
+        return check_name(certificate, MU_COORDINATOR_NAME);
+    MU_TRY(check_name(certificate, mu_worker_name(identity->id).text));
+    return check_name(certificate, MU_WORKER_NAME);
 }

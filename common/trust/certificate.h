@@ -12,4 +12,8 @@ MU_MUST_USE mu_status mu_roots_from_pem(const char *pem, X509_STORE **out);
 MU_MUST_USE mu_status mu_chain_verify(X509_STORE *roots, mu_chain *chain, int64_t now,
                                       mu_identity *out);
 
+/* Fails if `identity` is a daemon's, and callers would turn down its certificate. They could not
+ * say why, so its holder checks. */
+MU_MUST_USE mu_status mu_certificate_check_serving(X509 *certificate, const mu_identity *identity);
+
 #endif

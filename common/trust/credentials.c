@@ -29,13 +29,18 @@ static void remove_characters(char *text, const char *unwanted) {
 }
 
 mu_status mu_credentials_from_token(const char *text, mu_credentials *out) {
-    if (mu_path_exists(text))
+    bool in_file = mu_path_exists(text);
+    if (in_file)
         MU_TRY(mu_file_read_text(text, FILE_LIMIT, &out->token));
     else
         MU_TRY(mu_text_format(&out->token, "%s", text));
     mu_text_trim(out->token);
     /* Mail and terminals wrap a long token, and files of variables quote it. */
     remove_characters(out->token, " \t\r\n\"'");
+    if (!in_file && !mu_text_starts_with(out->token, MU_TOKEN_PREFIX))
+        return MU_ERROR(MU_UNAUTHENTICATED,
+                        "that is not a token, which starts with '" MU_TOKEN_PREFIX
+                        "', nor a file with one; see 'muster token create --help'");
     return mu_token_read(out->token, &out->identity, &out->addresses, &out->ca);
 }
 
@@ -80,7 +85,8 @@ mu_status mu_credentials_verify(mu_credentials *credentials) {
     if (!X509_check_private_key(sk_X509_value(chain, 0), key))
         return MU_CRYPTO_ERROR(MU_UNAUTHENTICATED,
                                MU_KEY_FILE " is not the key of " MU_CERTIFICATE_FILE);
-    return mu_chain_verify(roots, chain, mu_unix_now(), &credentials->identity);
+    MU_TRY(mu_chain_verify(roots, chain, mu_unix_now(), &credentials->identity));
+    return mu_certificate_check_serving(sk_X509_value(chain, 0), &credentials->identity);
 }
 
 mu_status mu_credentials_save(const mu_credentials *credentials, const char *folder) {

@@ -31,7 +31,8 @@ bool mu_credentials_exist(const char *folder);
 /* Reads the three PEM files, and the addresses if they are there, and verifies them. */
 MU_MUST_USE mu_status mu_credentials_load(const char *folder, mu_credentials *out);
 
-/* Checks that the key belongs to the certificate and the CA vouches for it; sets `identity`. */
+/* Checks that the key belongs to the certificate, that the CA vouches for it, and that a daemon's
+ * is fit to serve with. Sets `identity`. */
 MU_MUST_USE mu_status mu_credentials_verify(mu_credentials *credentials);
 
 /* Writes the files for their owner alone, and the certificate last. */

@@ -42,6 +42,29 @@ mu_status mu_role_parse(const char *name, mu_role *out) {
     return MU_OK;
 }
 
+bool mu_role_serves(mu_role role) {
+    return role == MU_PB_ROLE_COORDINATOR || role == MU_PB_ROLE_WORKER;
+}
+
+mu_status mu_role_check_grant(mu_role role, const mu_scope *scope) {
+    if (role != MU_PB_ROLE_ADMIN && role != MU_PB_ROLE_WORKER && role != MU_PB_ROLE_CLIENT)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "a token's role is admin, worker or client");
+    if (scope->kind && role != MU_PB_ROLE_CLIENT)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "only a client's token can be confined to %s",
+                        mu_scope_describe(scope).text);
+    return MU_OK;
+}
+
+/* An id is one label of a DNS name. */
+mu_status mu_id_check(const char *id) {
+    size_t length = strspn(id, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    if (length == 0 || length >= MU_ID_SIZE || id[length] != '\0')
+        return MU_ERROR(MU_INVALID_ARGUMENT,
+                        "'%.80s' is not an id: one is 1 to %d of a-z, 0-9 and -", id,
+                        MU_ID_SIZE - 1);
+    return MU_OK;
+}
+
 mu_status mu_name_check(const char *name) {
     if (!*name || strlen(name) >= MU_NAME_SIZE || !mu_text_is_printable(name))
         return MU_ERROR(MU_INVALID_ARGUMENT,
@@ -134,10 +157,8 @@ static bool parse_scope(char **parts, size_t count, mu_scope *out) {
     return !mu_failed(mu_scope_from_message(&scope, out));
 }
 
-/* An id is one label of a DNS name. */
 static bool parse_id(const char *text, mu_identity *out) {
-    return text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-")] == '\0' &&
-           MU_SET_TEXT(out->id, text);
+    return !mu_failed(mu_id_check(text)) && MU_SET_TEXT(out->id, text);
 }
 
 mu_status mu_identity_from_uri(const char *uri, mu_identity *out) {

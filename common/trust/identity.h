@@ -46,6 +46,15 @@ typedef struct mu_access {
 const char *mu_role_name(mu_role role);
 MU_MUST_USE mu_status mu_role_parse(const char *name, mu_role *out);
 
+/* Whether it is a daemon's. */
+bool mu_role_serves(mu_role role);
+
+/* Fails unless a token may have this role and scope. */
+MU_MUST_USE mu_status mu_role_check_grant(mu_role role, const mu_scope *scope);
+
+/* Checks that `id` could be a member's. */
+MU_MUST_USE mu_status mu_id_check(const char *id);
+
 /* Checks a name that a user chose for a model, job or run. */
 MU_MUST_USE mu_status mu_name_check(const char *name);
 

@@ -108,15 +108,26 @@ static mu_status revoke_token(void *context, mu_request *request,
     return shut_out(members, message->id, request, &MU_PB(revoke_token_reply).base);
 }
 
+static mu_status check_member(const mu_members *members, const char *id) {
+    /* Every worker would refuse the coordinator, for good. */
+    if (mu_text_equal(id, members->issuer->credentials.identity.id))
+        return MU_ERROR(MU_FAILED_PRECONDITION, "'%s' is the coordinator itself", id);
+    /* There is no list of those whom an operator's CA has certified. */
+    if (!members->issuer->authority)
+        return mu_id_check(id);
+    if (!mu_store_get(members->store, MU_TABLE_MEMBERS, id) &&
+        !mu_roster_find(members->roster, id) && !mu_gate_is_revoked(members->gate, id))
+        return MU_ERROR(MU_NOT_FOUND, "there is no member '%.64s'; see 'muster member list'", id);
+    return MU_OK;
+}
+
 static mu_status remove_member(void *context, mu_request *request,
                                const mu_pb_remove_member_request *message) {
     const mu_members *members = context;
     const char *id = message->id;
     if (mu_text_equal(id, mu_request_identity(request)->id))
         return MU_ERROR(MU_FAILED_PRECONDITION, "an admin cannot remove itself: log in as another");
-    if (!mu_store_get(members->store, MU_TABLE_MEMBERS, id) &&
-        !mu_roster_find(members->roster, id) && !mu_gate_is_revoked(members->gate, id))
-        return MU_ERROR(MU_NOT_FOUND, "there is no member '%.64s'; see 'muster member list'", id);
+    MU_TRY(check_member(members, id));
     return shut_out(members, message->id, request, &MU_PB(remove_member_reply).base);
 }
 

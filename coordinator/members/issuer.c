@@ -129,13 +129,8 @@ mu_status mu_issuer_certify(const mu_issuer *issuer, mu_identity identity, const
 
 static mu_status identity_for(const mu_pb_create_token_request *wish, mu_identity *out) {
     *out = (mu_identity){.role = wish->role};
-    if (wish->role != MU_PB_ROLE_ADMIN && wish->role != MU_PB_ROLE_WORKER &&
-        wish->role != MU_PB_ROLE_CLIENT)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "a token's role is admin, worker or client");
     MU_TRY(mu_scope_from_message(wish->scope, &out->scope));
-    if (out->scope.kind && wish->role != MU_PB_ROLE_CLIENT)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "only a client's token can be confined to %s",
-                        mu_scope_describe(&out->scope).text);
+    MU_TRY(mu_role_check_grant(out->role, &out->scope));
     uint64_t lifetime = wish->lifetime_seconds ? wish->lifetime_seconds : MU_DEFAULT_TOKEN_LIFETIME;
     if (lifetime > LONGEST_TOKEN_LIFETIME)
         return MU_ERROR(MU_INVALID_ARGUMENT, "a token lasts at most 3650 days");
