@@ -13,6 +13,7 @@
 
 #define PROGRAM "muster dev"
 #define START_TIMEOUT (60 * MU_SECOND)
+#define RELOAD_TIMEOUT (3600 * MU_SECOND)
 #define STOP_TIMEOUT (10 * MU_SECOND)
 #define POLL_INTERVAL (10 * MU_MILLISECOND)
 #define COORDINATOR_FOLDER "coordinator"
@@ -100,9 +101,10 @@ static mu_status start_daemon(const dev *cluster, const char *program, const cha
 }
 
 /* Polls `check` until it succeeds, a daemon ends, the user interrupts, or time runs out. */
-static mu_status await(dev *cluster, size_t workers, mu_status (*check)(dev *cluster)) {
+static mu_status await(dev *cluster, size_t workers, mu_status (*check)(dev *cluster),
+                       mu_time deadline) {
     sigset_t signals = awaited_signals();
-    for (mu_time deadline = mu_now() + START_TIMEOUT;;) {
+    for (;;) {
         mu_status status = check(cluster);
         if (!mu_failed(status) || mu_now() >= deadline)
             return mu_within(status, "the cluster did not start");
@@ -140,15 +142,38 @@ static mu_status coordinator_answers(dev *cluster) {
     return MU_OK;
 }
 
+static bool is_serving(const mu_pb_worker_info *worker) {
+    return worker->state == MU_PB_WORKER_STATE_ACTIVE || worker->state == MU_PB_WORKER_STATE_PAUSED;
+}
+
 static mu_status workers_serve(dev *cluster) {
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
     MU_TRY(fetch_status(cluster, &status));
     size_t serving = 0;
     for (size_t i = 0; i < status->n_workers; i++)
-        serving += status->workers[i]->state == MU_PB_WORKER_STATE_ACTIVE ||
-                   status->workers[i]->state == MU_PB_WORKER_STATE_PAUSED;
+        serving += is_serving(status->workers[i]);
     if (serving < cluster->worker_count)
         return MU_ERROR(MU_UNAVAILABLE, "only %zu workers have joined", serving);
+    return MU_OK;
+}
+
+static bool is_on_its_way(const mu_pb_status_reply *status, const mu_pb_share *share) {
+    for (size_t i = 0; i < status->n_workers; i++)
+        if (mu_text_equal(status->workers[i]->id, share->worker_id))
+            return is_serving(status->workers[i]) && !share->live && !*share->problem;
+    return false;
+}
+
+/* The models of an earlier run in the same state folder, as far as they can come back. */
+static mu_status models_are_back(dev *cluster) {
+    MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
+    MU_TRY(fetch_status(cluster, &status));
+    for (size_t i = 0; i < status->n_models; i++) {
+        const mu_pb_model *model = status->models[i];
+        for (size_t j = 0; j < model->n_shares; j++)
+            if (is_on_its_way(status, model->shares[j]))
+                return MU_ERROR(MU_UNAVAILABLE, "the model '%s' is still loading", model->name);
+    }
     return MU_OK;
 }
 
@@ -168,7 +193,7 @@ static mu_status start_workers(dev *cluster) {
                                  mu_channel_address(connection->channel)));
         MU_TRY(start_daemon(cluster, "muster-worker", folder, &variables, &cluster->workers[i]));
     }
-    return await(cluster, cluster->worker_count, workers_serve);
+    return await(cluster, cluster->worker_count, workers_serve, mu_now() + START_TIMEOUT);
 }
 
 static mu_status start_cluster(dev *cluster) {
@@ -178,8 +203,9 @@ static mu_status start_cluster(dev *cluster) {
     MU_TRY(mu_strings_format(&variables, "XDG_STATE_HOME=%s", cluster->state.text));
     MU_TRY(start_daemon(cluster, "muster-coordinator", COORDINATOR_FOLDER, &variables,
                         &cluster->coordinator));
-    MU_TRY(await(cluster, 0, coordinator_answers));
-    return start_workers(cluster);
+    MU_TRY(await(cluster, 0, coordinator_answers, mu_now() + START_TIMEOUT));
+    MU_TRY(start_workers(cluster));
+    return await(cluster, cluster->worker_count, models_are_back, mu_now() + RELOAD_TIMEOUT);
 }
 
 static mu_status run_command(const dev *cluster, const char *address, int *exit_status) {
@@ -244,6 +270,21 @@ static mu_status stop_cluster(dev *cluster) {
     return cluster->temporary ? mu_folder_remove(cluster->state.text) : MU_OK;
 }
 
+/* Returns the exit status. */
+static int run_and_stop(dev *cluster) {
+    mu_log_level level;
+    mu_status understood = mu_log_parse_level(cluster->log_level, &level);
+    if (mu_failed(understood))
+        return mu_options_mistake(PROGRAM, mu_within(understood, "--log-level"));
+    sigset_t signals = awaited_signals();
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    int command_status = 0;
+    mu_status status = run(cluster, &command_status);
+    mu_status stopped = stop_cluster(cluster);
+    int own_status = mu_process_conclude(PROGRAM, mu_failed(status) ? status : stopped);
+    return command_status ? command_status : own_status;
+}
+
 int mu_dev_main(char **argv) {
     dev cluster = {.worker_count = 2, .log_level = "warning"};
     const mu_option flags[] = {
@@ -269,14 +310,8 @@ int mu_dev_main(char **argv) {
         MU_FLAGS(flags),
     };
     int exit_status = 0;
-    if (mu_options_parse(&line, argv, &exit_status)) {
-        sigset_t signals = awaited_signals();
-        pthread_sigmask(SIG_BLOCK, &signals, NULL);
-        mu_status status = run(&cluster, &exit_status);
-        mu_status stopped = stop_cluster(&cluster);
-        int own_status = mu_process_conclude(PROGRAM, mu_failed(status) ? status : stopped);
-        exit_status = exit_status ? exit_status : own_status;
-    }
+    if (mu_options_parse(&line, argv, &exit_status))
+        exit_status = run_and_stop(&cluster);
     mu_strings_clear(&cluster.model_dirs);
     return exit_status;
 }

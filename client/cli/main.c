@@ -14,9 +14,11 @@ int main(int argc, char **argv) {
         {"bench", mu_bench_main, "Measure this machine's kernels, or a cluster's Exec"},
     };
     mu_process_prepare();
-    return mu_command_dispatch(
+    int exit_status = mu_command_dispatch(
         "muster",
         "Runs Mixture-of-Experts models with their experts spread over machines.\n"
         "Exit status: 0 done, 1 failed, 2 usage, 3 not allowed, 4 unreachable.",
         commands, MU_COUNT(commands), argv);
+    /* Help is output too, and may not have been written. */
+    return exit_status ? exit_status : mu_process_conclude("muster", MU_OK);
 }

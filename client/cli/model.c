@@ -67,6 +67,9 @@ typedef struct load_settings {
 
 static mu_status load(mu_connection *connection, const void *context) {
     const load_settings *settings = context;
+    /* The coordinator would read a '?' in place of each bad byte. */
+    if (mu_text_is_set(settings->name))
+        MU_TRY(mu_name_check(settings->name));
     progress_line line = {.terminal = isatty(STDERR_FILENO), .shown = -1};
     mu_model_options options = {.name = settings->name,
                                 .replicas = (uint32_t)settings->replicas,
