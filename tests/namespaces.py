@@ -1,0 +1,114 @@
+"""Hosts made of Linux namespaces, on a switch that leads nowhere else."""
+
+import contextlib
+import os
+import subprocess
+
+from callers import lacking
+from harness import BIN, PATIENCE, Daemon, clean_environment, run
+
+# `ip` is often outside an ordinary user's path.
+TOOLS = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
+
+
+class Namespace:
+    """Lives as long as a process that waits for this one to close a pipe."""
+
+    def __init__(self, unshare, entering):
+        self.holder = subprocess.Popen(
+            [*unshare, "--net", "--mount", "--uts", "sh", "-c", "echo ready; exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self.holder.stdout.readline() == b"ready\n"
+        target = f"--target={self.holder.pid}"
+        self.prefix = ["nsenter", target, *entering, "--net", "--mount", "--uts"]
+
+    def close(self):
+        self.holder.communicate()
+
+    def shell(self, script, *arguments):
+        command = [*self.prefix, "sh", "-ec", script, "sh", *map(str, arguments)]
+        subprocess.run(command, env=TOOLS, timeout=PATIENCE, check=True)
+
+
+def find_privilege():
+    """The flags with which unshare makes namespaces here, and those with which nsenter enters."""
+    as_user = ["--user", "--map-root-user"], ["--user", "--preserve-credentials"]
+    probe = "ip link add name br0 type bridge && ip link add name v0 type veth peer name v1"
+    for making, entering in (as_user, ([], [])):
+        command = ["unshare", *making, "--net", "--mount", "--uts", "sh", "-c", probe]
+        if subprocess.run(command, env=TOOLS, capture_output=True, check=False).returncode == 0:
+            return making, entering
+    return lacking("iproute2, and root or user namespaces")
+
+
+class Network(contextlib.ExitStack):
+    """Its hosts and their daemons end with it."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        making, self.entering = find_privilege()
+        self.switch = Namespace(["unshare", *making], self.entering)
+        self.callback(self.switch.close)
+        self.switch.shell("ip link add name br0 up type bridge")
+
+
+class Host(Namespace):
+    """A machine with a name, a home, and `address` on eth0. If `useless` is given, an interface
+    that is listed earlier has that address, and leads nowhere."""
+
+    def __init__(self, network, name, address, useless=None):
+        super().__init__([*network.switch.prefix, "unshare"], network.entering)
+        network.callback(self.close)
+        self.network = network
+        self.home = network.folder / name
+        self.env = clean_environment(self.home)
+        self.shell(
+            'echo "$1" > /proc/sys/kernel/hostname || hostname "$1"; ip link set lo up', name
+        )
+        if useless:
+            self.shell(
+                """ip link add name docker0 up type veth peer name nowhere
+                ip link set nowhere up
+                ip address add "$1/24" dev docker0""",
+                useless,
+            )
+        network.switch.shell(
+            """ip link add name "to-$1" type veth peer name eth0 netns "$2"
+            ip link set "to-$1" master br0 up""",
+            name,
+            self.holder.pid,
+        )
+        self.set_address(address)
+
+    def set_address(self, address):
+        self.shell(
+            'ip address flush dev eth0; ip address add "$1/24" dev eth0; ip link set eth0 up',
+            address,
+        )
+
+    def muster(self, *arguments):
+        result = run("muster", *arguments, env=self.env, prefix=self.prefix)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def start(self, program, *arguments):
+        daemon = HostDaemon(self, program, arguments)
+        self.network.callback(daemon.stop)
+        return daemon
+
+
+class HostDaemon(Daemon):
+    """Has only the arguments that it is given: not even --state-dir."""
+
+    def __init__(self, host, program, arguments):
+        self.bare_command = [*host.prefix, BIN / program]
+        state = host.home / ".local/state/muster" / program.removeprefix("muster-")
+        super().__init__(program, state, arguments, host.env)
+
+    def start(self):
+        self.command = self.bare_command
+        self.log_path = self.state.parents[3] / f"{self.state.name}.log"
+        super().start()
