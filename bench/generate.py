@@ -16,6 +16,9 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
+
+Process = subprocess.Popen[str]
 
 DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PROGRAM = Path(__file__).resolve().parents[1] / "build/release/bin/muster"
@@ -33,7 +36,7 @@ IMPLEMENTATIONS = {
 class Contender:
     """What runs in each child process. It answers a line of JSON with a line of JSON."""
 
-    def __init__(self, name, through_muster):
+    def __init__(self, name: str, through_muster: bool) -> None:
         self.cluster = None
         if through_muster:
             import muster.transformers
@@ -51,14 +54,14 @@ class Contender:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self.tokens = tokenizer(" ".join(text.split()), return_tensors="pt").input_ids
 
-    def put(self, tokens):
+    def put(self, tokens: Any) -> None:
         """generate() calls this with the prompt, and then with each new token."""
         self.times.append(time.perf_counter())
 
-    def end(self):
+    def end(self) -> None:
         pass
 
-    def speed(self, measure, new_tokens, implementation=None):
+    def speed(self, measure: str, new_tokens: int, implementation: str | None = None) -> float:
         """Tokens a second."""
         import torch
 
@@ -81,7 +84,7 @@ class Contender:
             return PREFILL_TOKENS / (self.times[1] - self.times[0])
         return new_tokens / (self.times[-1] - self.times[1])
 
-    def memory(self):
+    def memory(self) -> dict[str, Any]:
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         workers = self.cluster.status()["workers"] if self.cluster else []
         return {
@@ -91,7 +94,7 @@ class Contender:
         }
 
 
-def serve(arguments):
+def serve(arguments: argparse.Namespace) -> None:
     with contextlib.redirect_stdout(sys.stderr):
         contender = Contender(arguments.model, arguments.serve == "muster")
     for line in sys.stdin:
@@ -99,7 +102,7 @@ def serve(arguments):
         print(json.dumps(getattr(contender, method)(*values)), flush=True)
 
 
-def ask(process, *request):
+def ask(process: Process, *request: object) -> Any:
     with contextlib.suppress(BrokenPipeError):
         print(json.dumps(request), file=process.stdin, flush=True)
     answer = process.stdout.readline()
@@ -108,7 +111,9 @@ def ask(process, *request):
     return json.loads(answer)
 
 
-def start_contenders(arguments, stack):
+def start_contenders(
+    arguments: argparse.Namespace, stack: contextlib.ExitStack
+) -> dict[str, Process]:
     child = [sys.executable, __file__, "--model", arguments.model, "--serve"]
     commands = {ALONE: [*child, "alone"]}
     allowed = ["--model-dir", arguments.model] if os.path.isdir(arguments.model) else []
@@ -126,14 +131,14 @@ def start_contenders(arguments, stack):
     return processes
 
 
-def fastest_implementation(process, measure):
-    def best_speed(implementation):
+def fastest_implementation(process: Process, measure: str) -> str:
+    def best_speed(implementation: str) -> float:
         return max(ask(process, "speed", measure, 6, implementation) for _ in range(2))
 
     return max(IMPLEMENTATIONS[measure], key=best_speed)
 
 
-def compare(processes, measure, arguments):
+def compare(processes: dict[str, Process], measure: str, arguments: argparse.Namespace) -> None:
     implementation = fastest_implementation(processes[ALONE], measure)
     speeds = {name: [] for name in processes}
     for _ in range(arguments.rounds):
@@ -151,7 +156,7 @@ def compare(processes, measure, arguments):
         print(f"  {name:<20}{median:7.1f} {spread:<18} {implementation if name == ALONE else note}")
 
 
-def report_memory(processes):
+def report_memory(processes: dict[str, Process]) -> None:
     print("\nMemory, in MB")
     for name, process in processes.items():
         memory = ask(process, "memory")
@@ -166,13 +171,13 @@ def report_memory(processes):
             )
 
 
-def positive(text):
+def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a Hugging Face name or a folder")
     parser.add_argument("--workers", type=positive, nargs="+", default=[1, 2], help="cluster sizes")

@@ -202,8 +202,11 @@ mu_status mu_model_exec(mu_model *model, const mu_exec *exec) {
     MU_TRY(read_sized(exec, &call, sizeof call));
     MU_SCOPED(mu_exec_request_clear) mu_exec_request request = {0};
     MU_TRY(build_request(model, &call, &request));
-    MU_LOCKED(&model->cluster->lock);
     mu_time deadline = mu_exec_deadline(&request, MU_NEVER);
+    MU_SCOPED(mu_unlock) pthread_mutex_t *turn = mu_lock_by(&model->cluster->lock, deadline);
+    if (!turn)
+        return MU_ERROR(MU_DEADLINE_EXCEEDED,
+                        "another thread had the cluster until the time ran out");
     if (model->stale && !mu_failed(refresh_routes(model, deadline)))
         model->stale = false;
     mu_status status = route(model, &request, deadline, call.output);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/text.h"
-#include "rpc/server.h"
 
 #define DEFAULT_TIMEOUT (60 * MU_SECOND)
 
@@ -121,21 +120,11 @@ mu_status mu_exec_check(const mu_exec_request *request, const char *name,
 mu_status mu_exec_create_output(const mu_exec_sizes *sizes, uint32_t hidden, mu_tensor *out) {
     *out =
         (mu_tensor){.dtype = sizes->output_dtype, .rank = 2, .shape = {sizes->output_rows, hidden}};
-    return mu_blob_create(sizes->output_rows * sizes->output_row_bytes, &out->data);
+    return mu_blob_create(mu_exec_output_bytes(sizes), &out->data);
 }
 
 mu_time mu_exec_deadline(const mu_exec_request *request, mu_time call_deadline) {
     if (request->timeout_ms)
         return MU_MIN(mu_now() + request->timeout_ms * MU_MILLISECOND, call_deadline);
     return call_deadline == MU_NEVER ? mu_now() + DEFAULT_TIMEOUT : call_deadline;
-}
-
-void mu_exec_answer(mu_request *request, const mu_exec_request *query, const mu_exec_reply *reply) {
-    if (mu_failed(reply->status) && !mu_request_method(request)->client_streams) {
-        mu_request_fail(request, reply->status);
-        return;
-    }
-    mu_exec_reply answer = *reply;
-    answer.id = query->id;
-    mu_request_reply(request, &answer);
 }

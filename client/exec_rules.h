@@ -17,6 +17,10 @@ typedef struct mu_exec_sizes {
     size_t output_rows, output_row_bytes;
 } mu_exec_sizes;
 
+static inline size_t mu_exec_output_bytes(const mu_exec_sizes *sizes) {
+    return sizes->output_rows * sizes->output_row_bytes;
+}
+
 /* Checks the types and the limits, given only counts, before any memory is taken for the arrays. */
 MU_MUST_USE mu_status mu_exec_measure(const mu_exec_request *request, uint32_t hidden,
                                       uint64_t rows, size_t pairs, mu_exec_sizes *out);
@@ -34,8 +38,5 @@ MU_MUST_USE mu_status mu_exec_create_output(const mu_exec_sizes *sizes, uint32_t
 
 /* When a request that arrives now, on a call that ends at `call_deadline`, runs out of time. */
 mu_time mu_exec_deadline(const mu_exec_request *request, mu_time call_deadline);
-
-/* For a server: answers `query`, whose failure ends a unary call but not a stream. */
-void mu_exec_answer(mu_request *request, const mu_exec_request *query, const mu_exec_reply *reply);
 
 #endif

@@ -67,6 +67,10 @@ void mu_router_forget(mu_router *router, const char *worker_id, mu_status reason
         mu_link_break(link, reason);
 }
 
+size_t mu_routing_output_bytes(const mu_routing *routing) {
+    return mu_exec_output_bytes(&routing->split.sizes);
+}
+
 void mu_routing_abandon(mu_routing *routing) {
     mu_timer_cancel(&routing->timer);
     for (size_t i = 0; routing->parts && i < routing->split.part_count; i++)

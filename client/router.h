@@ -26,6 +26,8 @@ MU_MUST_USE mu_status mu_router_exec(mu_router *router, const mu_routes *routes,
                                      const mu_exec_request *request, mu_time deadline,
                                      mu_routing_done done, void *context, mu_routing **out);
 
+size_t mu_routing_output_bytes(const mu_routing *routing);
+
 /* `done` does not run. */
 void mu_routing_abandon(mu_routing *routing);
 

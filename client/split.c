@@ -139,7 +139,7 @@ void mu_split_clear(mu_split *split) {
 mu_status mu_part_accept(mu_part *part, const mu_tensor *output) {
     const mu_exec_sizes *asked = &part->sizes;
     if (output->dtype != asked->output_dtype ||
-        mu_blob_size(output->data) != asked->output_rows * asked->output_row_bytes)
+        mu_blob_size(output->data) != mu_exec_output_bytes(asked))
         return MU_ERROR(MU_DATA_LOSS, "it returned %zu bytes, which are not %zu rows of %s",
                         mu_blob_size(output->data), asked->output_rows,
                         mu_dtype_lookup(asked->output_dtype)->name);

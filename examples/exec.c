@@ -7,7 +7,7 @@
 
 #include <muster/client.h>
 
-static mu_status run_experts(mu_model *model, float *row, float *sum) {
+static mu_status run_experts(mu_model *model, float *row, void *sum) {
     uint32_t layer = 0;
     while (mu_model_experts(model, layer) == 0)
         layer++;

@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import muster
 
@@ -18,7 +19,7 @@ DEFAULT_PROMPT = "In a few sentences, what is a Mixture-of-Experts model?"
 HEARTBEAT_SECONDS = 1
 
 
-def parse_arguments():
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     parser.add_argument("prompt", nargs="*", metavar="PROMPT")
     parser.add_argument(
@@ -39,7 +40,7 @@ def parse_arguments():
     return arguments
 
 
-def say(message):
+def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
@@ -48,7 +49,7 @@ class LoadProgress:
 
     bar = None
 
-    def __call__(self, loaded, total):
+    def __call__(self, loaded: int, total: int) -> None:
         from tqdm import tqdm
 
         if self.bar is None:
@@ -59,7 +60,7 @@ class LoadProgress:
             self.bar.close()
 
 
-def load_tokenizer(name):
+def load_tokenizer(name: str | Path) -> Any:
     from transformers import AutoTokenizer
 
     local = Path(name).expanduser()
@@ -71,14 +72,14 @@ def load_tokenizer(name):
     return tokenizer
 
 
-def encode(tokenizer, prompt):
+def encode(tokenizer: Any, prompt: str) -> Any:
     if not tokenizer.chat_template:
         return tokenizer(prompt, return_tensors="pt", return_token_type_ids=False)
     chat = [{"role": "user", "content": prompt}]
     return tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
 
 
-def generate(model, tokenizer, prompt, max_new_tokens):
+def generate(model: Any, tokenizer: Any, prompt: str, max_new_tokens: int) -> None:
     """Prints the text as it comes, and then how fast it came."""
     import torch
     from transformers import TextStreamer
@@ -86,7 +87,7 @@ def generate(model, tokenizer, prompt, max_new_tokens):
     times = []  # of the prompt, and then of each new token
 
     class TimedStreamer(TextStreamer):
-        def put(self, value):
+        def put(self, value: Any) -> None:
             times.append(time.perf_counter())
             super().put(value)
 
@@ -102,12 +103,12 @@ def generate(model, tokenizer, prompt, max_new_tokens):
         print_speed("Decode", len(times) - 2, times[-1] - times[1])
 
 
-def print_speed(phase, tokens, seconds):
+def print_speed(phase: str, tokens: int, seconds: float) -> None:
     print(f"{phase:<8}{tokens / seconds:7.1f} tokens a second ({tokens} in {seconds:.2f} s)")
 
 
-def print_memory(cluster, model):
-    def row(process, resident, holds=""):
+def print_memory(cluster: muster.Cluster, model: Any) -> None:
+    def row(process: str, resident: int, holds: str = "") -> None:
         print(f"{process:<28}{resident / 1e6:8,.0f} MB  {holds}".rstrip())
 
     time.sleep(HEARTBEAT_SECONDS)  # a worker's figures are those of its last heartbeat
@@ -124,7 +125,7 @@ def print_memory(cluster, model):
             row(f"worker {worker['id']}", usage["resident_bytes"], experts)
 
 
-def run(arguments):
+def run(arguments: argparse.Namespace) -> None:
     with muster.connect() as cluster:
         say(f"Loading {arguments.model}, and downloading what is missing")
         # This comes before any import of torch, as it sets how torch's idle threads wait.
@@ -136,7 +137,7 @@ def run(arguments):
         print_memory(cluster, model)
 
 
-def main():
+def main() -> None:
     arguments = parse_arguments()
     try:
         run(arguments)

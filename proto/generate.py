@@ -33,6 +33,7 @@ static inline void mu_pb_drop(void *variable) {
     ProtobufCMessage *message;
     __builtin_memcpy(&message, variable, sizeof message);
     protobuf_c_message_free_unpacked(message, NULL);
+    __builtin_memset(variable, 0, sizeof message);
 }"""
 
 
@@ -176,7 +177,9 @@ const mu_method {name} = {{
 }};"""
 
 
-def services(files: list[File], messages: dict[str, Message], option: Any) -> tuple[list, list]:
+def services(
+    files: list[File], messages: dict[str, Message], option: Any
+) -> tuple[list[str], list[str]]:
     declarations, definitions, codecs = [], [], set()
     for file, service in [(each, service) for each in files for service in each.service]:
         full_name = f"{file.package}.{service.name}"

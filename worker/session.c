@@ -34,6 +34,7 @@ struct mu_session {
     mu_address_text address;
     char id[MU_ID_SIZE]; /* empty unless a Hello has been accepted */
     mu_time interval;
+    size_t revocations; /* in the coordinator's last list; the gate may remember more */
     mu_backoff backoff;
     mu_status trouble; /* the last that was logged */
     mu_status refusal;
@@ -60,16 +61,16 @@ static void start_over_if(mu_session *session, mu_status status) {
         session->options.info->state = MU_PB_WORKER_STATE_DISCONNECTED;
     *session->id = '\0';
     mu_channel_drop(&session->channel);
-    session->channel = NULL;
+
     after(session, mu_backoff_next(&session->backoff, mu_now()), dial_coordinator);
 }
 
-static mu_status learn_revocations(const mu_session *session,
-                                   const mu_pb_revocations *revocations) {
+static mu_status learn_revocations(mu_session *session, const mu_pb_revocations *revocations) {
     if (!revocations)
         return MU_OK;
     for (size_t i = 0; i < revocations->n_ids; i++)
         MU_TRY(mu_gate_revoke(session->options.gate, revocations->ids[i]));
+    session->revocations = revocations->n_ids;
     mu_server_evict(session->options.server);
     return MU_OK;
 }
@@ -90,8 +91,7 @@ static mu_pb_heartbeat_request heartbeat_of(mu_session *session) {
     const mu_session_options *options = &session->options;
     options->measure(options->context);
     return MU_PB(heartbeat_request, .session = session->id, .usage = options->info->usage,
-                 .counters = options->info->counters,
-                 .known_revocations = mu_gate_revocations(options->gate)->count);
+                 .counters = options->info->counters, .known_revocations = session->revocations);
 }
 
 static void send_heartbeat(mu_timer *timer) {

@@ -66,14 +66,14 @@ static mu_status workload_create(const settings *asked, const mu_model *model, w
 
 /* Moves on to the next sparse layer and to other experts, so that no call finds its weights in the
  * cache. */
-static void workload_advance(workload *work, const mu_model *model, unsigned *seed) {
+static void workload_advance(workload *work, const mu_model *model, size_t top_k, unsigned *seed) {
     mu_exec *exec = &work->exec;
     uint32_t experts = 0;
     while (experts == 0) {
         exec->layer = (exec->layer + 1) % mu_model_layers(model);
         experts = mu_model_experts(model, exec->layer);
     }
-    size_t top_k = exec->pair_count / exec->row_count;
+
     uint32_t stride = MU_MAX(experts / (uint32_t)top_k, 1);
     for (size_t i = 0; i < exec->pair_count; i++)
         work->pair_experts[i] =
@@ -93,7 +93,7 @@ static mu_status time_path(mu_cluster *cluster, const settings *asked, bool rela
     unsigned seed = 1;
     for (mu_time end = mu_now() + TIME_PER_PATH;
          count < LEAST_SAMPLES || (count < MAX_SAMPLES && mu_now() < end);) {
-        workload_advance(&work, model, &seed);
+        workload_advance(&work, model, asked->top_k, &seed);
         mu_time started = mu_now();
         MU_TRY(mu_model_exec(model, &work.exec));
         samples[count++] = 1e3 * mu_seconds(mu_now() - started);

@@ -22,12 +22,14 @@
 /* Calls `drop` with the variable's address when the variable goes out of scope. */
 #define MU_SCOPED(drop) __attribute__((cleanup(drop)))
 
-/* Defines `type`_drop for MU_SCOPED, which passes a pointer that is not NULL to `destroy`. */
+/* Defines `type`_drop for MU_SCOPED, which passes a pointer that is not NULL to `destroy`, and
+ * leaves NULL. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot stand in parentheses. */
 #define MU_DEFINE_DROP(type, destroy)                                         \
     __attribute__((unused)) static inline void type##_drop(type **variable) { \
         if (*variable)                                                        \
             destroy(*variable);                                               \
+        *variable = NULL;                                                     \
     }                                                                         \
     struct mu_swallow_semicolon
 /* NOLINTEND(bugprone-macro-parentheses) */

@@ -7,7 +7,7 @@
 #define MU_MAX_CONTROL_BYTES (16 * MU_MIB)
 
 #define MU_CONTROL_CODEC(descriptor) \
-    { mu_control_encode, mu_control_decode, mu_control_release, &(descriptor) }
+    { mu_control_encode, mu_control_decode, mu_control_release, &(descriptor), MU_MIB }
 
 MU_MUST_USE mu_status mu_control_encode(const void *message, struct grpc_byte_buffer **out);
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "muster/v1/exec.pb.h"
 #include "rpc/payload.h"
+#include "rpc/server.h"
 
 _Static_assert(sizeof((muster_v1_Tensor){0}.shape) == sizeof((mu_tensor){0}.shape),
                "nanopb.options and MU_MAX_RANK disagree");
@@ -122,6 +123,16 @@ static mu_status decode_reply(const mu_codec *codec, struct grpc_byte_buffer *by
 }
 
 const mu_codec mu_exec_request_codec = {encode_request, decode_request, release_request,
-                                        muster_v1_ExecRequest_fields};
+                                        muster_v1_ExecRequest_fields, MU_MAX_MESSAGE_BYTES};
 const mu_codec mu_exec_reply_codec = {encode_reply, decode_reply, release_reply,
-                                      muster_v1_ExecReply_fields};
+                                      muster_v1_ExecReply_fields, MU_MAX_MESSAGE_BYTES};
+
+void mu_exec_answer(mu_request *request, const mu_exec_request *query, const mu_exec_reply *reply) {
+    if (mu_failed(reply->status) && !mu_request_method(request)->client_streams) {
+        mu_request_fail(request, reply->status);
+        return;
+    }
+    mu_exec_reply answer = *reply;
+    answer.id = query->id;
+    mu_request_reply(request, &answer);
+}

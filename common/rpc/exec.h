@@ -47,4 +47,7 @@ extern const mu_codec mu_exec_reply_codec;
 void mu_exec_request_clear(mu_exec_request *request);
 void mu_exec_reply_clear(mu_exec_reply *reply);
 
+/* For a server: answers `query`, whose failure ends a unary call but not a stream. */
+void mu_exec_answer(mu_request *request, const mu_exec_request *query, const mu_exec_reply *reply);
+
 #endif

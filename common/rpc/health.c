@@ -4,6 +4,11 @@
 #include "base/text.h"
 #include "services.h"
 
+/* Anyone may watch, and for as long as they like. */
+enum {
+    MAX_WATCHES = 1024
+};
+
 static bool has_service(const mu_server *server, const char *name) {
     for (size_t i = 0; i < MU_SERVER_SERVICES; i++)
         if (mu_text_equal(server->services[i]->name, name))
@@ -20,15 +25,20 @@ static mu_status check(void *server, mu_request *request, const mu_pb_health_che
 }
 
 static void end_watch(void *context, mu_request *request) {
-    (void)context;
+    ((mu_server *)context)->watches--;
     mu_request_fail(request, MU_ERROR(MU_CANCELLED, "the watch is over"));
 }
 
-static mu_status watch(void *server, mu_request *request, const mu_pb_health_check_request *query) {
+static mu_status watch(void *context, mu_request *request,
+                       const mu_pb_health_check_request *query) {
+    mu_server *server = context;
+    if (server->watches == MAX_WATCHES)
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "%d callers are watching already", MAX_WATCHES);
+    server->watches++;
     mu_pb_serving_status status = has_service(server, query->service)
                                       ? MU_PB_SERVING_STATUS_SERVING
                                       : MU_PB_SERVING_STATUS_SERVICE_UNKNOWN;
-    mu_request_watch(request, end_watch, NULL);
+    mu_request_watch(request, end_watch, server);
     mu_rpc_health_v1_health_watch_report(request, &MU_PB(health_check_response, .status = status));
     return MU_OK;
 }

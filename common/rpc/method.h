@@ -20,6 +20,7 @@ typedef struct mu_codec {
     mu_status (*decode)(const struct mu_codec *codec, struct grpc_byte_buffer *bytes, void **out);
     void (*release)(void *decoded);
     const void *descriptor;
+    size_t max_request_bytes; /* decoding can take many times a message's size */
 } mu_codec;
 
 typedef struct mu_method {

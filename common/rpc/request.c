@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "base/text.h"
 #include "rpc/outbox.h"
 
 /* A stream is not read while it has this much unanswered or unsent, so a caller that sends fast or
@@ -12,7 +13,8 @@ enum {
 };
 #define WINDOW_BYTES (64 * MU_MIB)
 
-/* How long a caller with no identity may take to send its request. */
+/* What a caller with no identity may send, and how long it may take to. */
+#define ANONYMOUS_BYTES MU_KIB
 #define ANONYMOUS_PATIENCE (2 * MU_SECOND)
 
 /* It frees itself once no operation is pending and nothing holds it. */
@@ -168,6 +170,10 @@ static mu_status take_request(served_call *call, grpc_byte_buffer *bytes, mu_req
     MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *owned = bytes;
     MU_TRY(recheck_caller(call));
     const mu_codec *codec = call->binding->method->request;
+    size_t limit = call->caller.role ? codec->max_request_bytes : ANONYMOUS_BYTES;
+    if (grpc_byte_buffer_length(owned) > limit)
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "a request to %s may take at most %s",
+                        call->binding->method->path, mu_format_bytes(limit).text);
     MU_SCOPED(mu_free_drop) mu_request *request = NULL;
     MU_TRY(MU_NEW(request));
     MU_TRY(codec->decode(codec, owned, &request->message));
@@ -320,6 +326,11 @@ mu_time mu_request_deadline(const mu_request *request) {
 
 bool mu_request_is_abandoned(const mu_request *request) {
     return atomic_load(&request->call->abandoned);
+}
+
+void mu_request_reserve(mu_request *request, size_t bytes) {
+    request->bytes += bytes;
+    request->call->request_bytes += bytes;
 }
 
 void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),

@@ -8,6 +8,9 @@
 
 #define EVICTION_INTERVAL MU_SECOND
 
+/* In each such interval, so that strangers cannot flood the log. */
+#define LOGGED_REFUSALS 10
+
 enum {
     MAX_CALLS_PER_CONNECTION = 1024,
     HANDSHAKE_TIMEOUT_MS = 20000
@@ -176,7 +179,7 @@ static void serve_accepted(mu_server *server) {
     const mu_binding *binding = NULL;
     mu_identity caller = {0};
     mu_status verdict = admit(server, bearer, &binding, &caller);
-    if (mu_failed(verdict)) {
+    if (mu_failed(verdict) && server->refusals++ < LOGGED_REFUSALS) {
         char *peer = grpc_call_get_peer(server->accepted);
         mu_log_write(&server->log, MU_LOG_INFO, "refused a call from %s: %s", peer,
                      verdict.message);
@@ -207,6 +210,7 @@ static void on_accepted(mu_operation *operation, bool succeeded) {
 
 static void evict_regularly(mu_timer *timer) {
     mu_server *server = MU_OWNER(timer, mu_server, eviction);
+    server->refusals = 0;
     mu_server_evict(server);
     mu_timer_set(server->engine, timer, mu_now() + EVICTION_INTERVAL);
 }

@@ -62,6 +62,9 @@ mu_time mu_request_deadline(const mu_request *request);
 /* Whether an answer would go nowhere. Safe from any thread. */
 bool mu_request_is_abandoned(const mu_request *request);
 
+/* For a handler whose reply will be large: counts it against the stream's window from now on. */
+void mu_request_reserve(mu_request *request, size_t bytes);
+
 /* For a handler: has `notify` run once if the call closes before the request is answered. It may
  * answer. */
 void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),

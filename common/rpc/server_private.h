@@ -34,6 +34,8 @@ struct mu_server {
 
     mu_list calls;
     mu_timer eviction;
+    unsigned refusals; /* since the last eviction */
+    unsigned watches;  /* of health */
     bool started, closing;
     mu_operation shutdown;
 
@@ -41,8 +43,8 @@ struct mu_server {
     grpc_ssl_server_certificate_config *next_certificate;
 };
 
-/* Takes `call`. Serves it with `binding`, or refuses it if `verdict` is a failure. */
-void mu_served_call_begin(mu_server *server, grpc_call *call, const mu_binding *binding,
+/* Takes `core`. Serves it with `binding`, or refuses it if `verdict` is a failure. */
+void mu_served_call_begin(mu_server *server, grpc_call *core, const mu_binding *binding,
                           const mu_identity *caller, bool has_token, mu_time deadline,
                           mu_status verdict);
 

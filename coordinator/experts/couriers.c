@@ -202,7 +202,9 @@ static const mu_pb_held_model *held_by(const mu_roster_entry *worker, const mu_p
     return NULL;
 }
 
-static mu_status hire_courier(mu_couriers *couriers, const mu_roster_entry *worker) {
+/* `previous`, which may be NULL, went on delivering after the worker listed what it held. */
+static mu_status hire_courier(mu_couriers *couriers, const mu_roster_entry *worker,
+                              const courier *previous) {
     MU_SCOPED(courier_drop) courier *carrier = NULL;
     MU_TRY(MU_NEW(carrier));
     *carrier = (courier){.couriers = couriers, .next.fire = do_next_errand};
@@ -216,6 +218,10 @@ static mu_status hire_courier(mu_couriers *couriers, const mu_roster_entry *work
         if (held->managed)
             MU_TRY(consign(carrier, held->name, current ? placed->serial : 0));
     }
+    for (size_t i = 0; previous && i < previous->count; i++)
+        if (!has_consignment(carrier, previous->consignments[i].serial))
+            MU_TRY(
+                consign(carrier, previous->consignments[i].name, previous->consignments[i].serial));
     wake(carrier, 0);
     mu_list_append(&couriers->all, &MU_TAKE(carrier)->link);
     return MU_OK;
@@ -235,11 +241,12 @@ static void reset_share(mu_placed *placed, size_t index, const mu_roster_entry *
 
 static void on_worker(void *context, const mu_roster_entry *worker, mu_effect effect) {
     mu_couriers *couriers = context;
+    MU_SCOPED(courier_drop) courier *previous = NULL;
     MU_LIST_EACH (at, &couriers->all)
         if (mu_text_equal(MU_OWNER(at, courier, link)->worker_id, worker->id))
-            destroy_courier(MU_OWNER(at, courier, link));
+            previous = MU_OWNER(at, courier, link);
     mu_status trouble = effect == MU_EFFECT_ARRIVED
-                            ? hire_courier(couriers, worker)
+                            ? hire_courier(couriers, worker, previous)
                             : MU_ERROR(MU_UNAVAILABLE, "worker %s (%s) is gone", worker->id,
                                        worker->hello->address);
     MU_LIST_EACH (at, &couriers->registry->models) {
@@ -253,7 +260,8 @@ static void on_worker(void *context, const mu_roster_entry *worker, mu_effect ef
             reset_share(placed, share, worker);
     }
     /* One that leaves in good order still answers what it has in hand. */
-    if (mu_failed(trouble) && worker->presence.contact != MU_CONTACT_LEFT)
+    bool leaving = effect == MU_EFFECT_GONE && worker->presence.contact == MU_CONTACT_LEFT;
+    if (mu_failed(trouble) && !leaving)
         mu_router_forget(couriers->router, worker->id, trouble);
 }
 

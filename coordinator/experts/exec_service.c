@@ -39,6 +39,7 @@ static mu_status start_relay(const mu_experts *experts, mu_request *request,
     *call = (relay){.request = request, .query = query};
     MU_TRY(mu_router_exec(experts->router, placed->routes, query, routing_deadline(request, query),
                           on_routed, call, &call->routing));
+    mu_request_reserve(request, mu_routing_output_bytes(call->routing));
     mu_request_watch(request, on_caller_gone, MU_TAKE(call));
     return MU_OK;
 }

@@ -116,6 +116,12 @@ static mu_status load_surveyed(const survey *found) {
         return MU_ERROR(MU_ALREADY_EXISTS,
                         "the model '%s' is loaded with %u replicas; unload it to have %u", name,
                         loaded->replicas, found->wish->replicas);
+    for (size_t i = 0; loaded->replicas == 1 && i < loaded->n_shares; i++)
+        if (!mu_roster_find(found->experts->roster, loaded->shares[i]->worker_id))
+            return MU_ERROR(MU_FAILED_PRECONDITION,
+                            "the model '%s' has experts on worker %s, which was removed; unload it "
+                            "and load it again",
+                            name, loaded->shares[i]->worker_id);
     return mu_placed_await(placed, found->request);
 }
 

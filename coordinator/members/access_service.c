@@ -9,12 +9,29 @@ enum {
     SWEPT_TOKENS = 15
 };
 
+/* Each is kept until it is removed, so a token's holder must not be able to make them without end.
+ */
+#define MAX_MEMBERS_PER_TOKEN 10000
+
+static mu_status check_uses(const mu_store *store, const char *token_id) {
+    size_t uses = 0;
+    for (size_t i = 0; i < mu_store_count(store, MU_TABLE_MEMBERS); i++) {
+        const mu_pb_member *member = mu_store_at(store, MU_TABLE_MEMBERS, i);
+        uses += mu_text_equal(member->token_id, token_id);
+    }
+    if (uses >= MAX_MEMBERS_PER_TOKEN)
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "a token enrols at most %d members; make another",
+                        MAX_MEMBERS_PER_TOKEN);
+    return MU_OK;
+}
+
 static mu_status enroll(void *context, mu_request *request, const mu_pb_enroll_request *message) {
     const mu_members *members = context;
     const mu_identity *token = mu_request_identity(request);
     /* Otherwise a member could make itself a twin, and survive its own removal. */
     if (!mu_request_has_token(request))
         return MU_ERROR(MU_PERMISSION_DENIED, "Enroll needs a token, not a certificate");
+    MU_TRY(check_uses(members->store, token->id));
     mu_identity identity = *token;
     MU_SCOPED(mu_free_drop) char *certificate = NULL;
     MU_TRY(mu_id_generate(mu_role_name(token->role)[0], identity.id));

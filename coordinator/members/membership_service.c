@@ -15,7 +15,6 @@ enum {
 };
 
 /* What a worker says of itself is kept, and repeated in every status. */
-#define MAX_HELLO_BYTES MU_MIB
 #define MAX_DESCRIPTION_BYTES (4 * MU_KIB)
 
 struct mu_membership {
@@ -49,10 +48,8 @@ MU_DEFINE_DROP(greeting, destroy_greeting);
 static mu_status check_description(const mu_pb_hello_request *hello) {
     mu_pb_hello_request description = *hello;
     description.n_models = 0;
-    if (protobuf_c_message_get_packed_size(&hello->base) > MAX_HELLO_BYTES ||
-        protobuf_c_message_get_packed_size(&description.base) > MAX_DESCRIPTION_BYTES)
-        return MU_ERROR(MU_INVALID_ARGUMENT,
-                        "a Hello may take 1 MiB, and 4 KiB without its models");
+    if (protobuf_c_message_get_packed_size(&description.base) > MAX_DESCRIPTION_BYTES)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "a Hello may take 4 KiB, apart from its models");
     if (!mu_text_is_printable(hello->host_name) || !mu_text_is_printable(hello->release))
         return MU_ERROR(MU_INVALID_ARGUMENT, "a host name or a release has a line end in it");
     return MU_OK;
@@ -216,13 +213,12 @@ static void watch_for_silence(mu_timer *timer) {
     mu_membership *membership = MU_OWNER(timer, mu_membership, watch);
     const mu_roster *roster = membership->members.roster;
     mu_time now = mu_now();
-    /* If the coordinator itself was frozen, the silence is not the workers'. */
-    mu_time overslept = MU_MAX(now - timer->when - membership->interval, 0);
+    mu_time overslept = now - timer->when;
     MU_LIST_EACH (at, &roster->entries) {
         mu_roster_entry *worker = MU_OWNER(at, mu_roster_entry, link);
-        mu_roster_announce(
-            roster, worker,
-            mu_presence_tick(&worker->presence, now, membership->timeout + overslept));
+        mu_presence_excuse(&worker->presence, overslept, now);
+        mu_roster_announce(roster, worker,
+                           mu_presence_tick(&worker->presence, now, membership->timeout));
     }
     mu_timer_set(membership->members.engine, timer, now + membership->interval);
 }

@@ -47,6 +47,15 @@ mu_effect mu_presence_leave(mu_presence *presence) {
     return stop_serving(presence, MU_CONTACT_LEFT);
 }
 
+mu_effect mu_presence_remove(mu_presence *presence) {
+    stop_serving(presence, MU_CONTACT_LEFT);
+    return MU_EFFECT_REMOVED;
+}
+
+void mu_presence_excuse(mu_presence *presence, mu_time span, mu_time now) {
+    presence->last_heard = MU_MIN(presence->last_heard + span, now);
+}
+
 mu_effect mu_presence_tick(mu_presence *presence, mu_time now, mu_time timeout) {
     if (!mu_presence_in_session(presence) || now - presence->last_heard < timeout)
         return MU_EFFECT_NONE;

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "messages.h"
 
 typedef enum mu_contact {
@@ -32,6 +33,7 @@ typedef enum mu_effect {
     MU_EFFECT_NONE,
     MU_EFFECT_ARRIVED, /* a session has begun, and its Hello says what the worker holds */
     MU_EFFECT_GONE,
+    MU_EFFECT_REMOVED, /* for good, in whatever state it was */
 } mu_effect;
 
 mu_pb_worker_state mu_presence_state(const mu_presence *presence);
@@ -46,6 +48,10 @@ mu_effect mu_presence_dialled(mu_presence *presence, bool reached, mu_time now);
 /* Ignored outside a session. */
 mu_effect mu_presence_heartbeat(mu_presence *presence, mu_time now);
 mu_effect mu_presence_leave(mu_presence *presence);
+mu_effect mu_presence_remove(mu_presence *presence);
 mu_effect mu_presence_tick(mu_presence *presence, mu_time now, mu_time timeout);
+
+/* The coordinator was not listening for `span`, so that much silence is not the worker's. */
+void mu_presence_excuse(mu_presence *presence, mu_time span, mu_time now);
 
 #endif

@@ -74,7 +74,7 @@ void mu_roster_announce(const mu_roster *roster, const mu_roster_entry *worker, 
 }
 
 void mu_roster_remove(mu_roster *roster, mu_roster_entry *worker) {
-    mu_roster_announce(roster, worker, mu_presence_leave(&worker->presence));
+    mu_roster_announce(roster, worker, mu_presence_remove(&worker->presence));
     destroy_entry(worker);
 }
 

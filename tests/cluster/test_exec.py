@@ -110,27 +110,33 @@ def test_a_frozen_worker_is_named_by_the_deadline(start, checkpoint, limit):
     assert_serves(cluster, checkpoint)
 
 
-@pytest.mark.parametrize("killed", [True, False])
+@pytest.mark.parametrize("fate", ["killed", "silent", "removed"])
 def test_a_call_with_a_long_deadline_ends_when_its_worker_is_known_to_be_lost(
-    start, checkpoint, killed
+    start, checkpoint, fate
 ):
-    cluster = start(1, coordinator_flags=["--heartbeat-timeout", "1m" if killed else "2s"])
+    cluster = start(
+        1, coordinator_flags=["--heartbeat-timeout", "2s" if fate == "silent" else "1m"]
+    )
     cluster.muster("model", "load", "tiny")
     assert_serves(cluster, checkpoint)
     (worker,) = cluster.workers
     worker.freeze()
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(assert_serves, cluster, checkpoint, timeout=120)
-        if killed:
+        if fate != "silent":
             wait_until(lambda: unread_bytes(worker) > 3 * 32 * 4, "the call has reached the worker")
+        if fate == "killed":
             worker.kill()
+        if fate == "removed":
+            cluster.muster("worker", "remove", worker.id)
         with fails("UNAVAILABLE", worker.id):
             waiting.result()
+    worker.kill()
 
 
 def unread_bytes(worker):
     """What waits in the sockets that the worker has accepted."""
-    lines = [line for name in ("tcp", "tcp6") for line in Path("/proc/net", name).open()]
+    lines = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*")).splitlines()
     own = [line.split() for line in lines if line.split()[1].endswith(f":{worker.port:04X}")]
     return sum(int(fields[4].partition(":")[2], 16) for fields in own)
 

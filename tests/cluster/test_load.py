@@ -230,3 +230,25 @@ def test_a_load_that_waits_for_a_frozen_worker_always_ends(start, checkpoint, ev
     slow.thaw()
     wait_until(lambda: not held(cluster, cluster.workers[0]), "the first worker is empty")
     assert cluster.status()["models"] == []
+
+
+def test_a_failed_load_spares_a_namesake_that_was_loaded_directly(start, models, checkpoint):
+    cluster = start(1)
+    (worker,) = cluster.workers
+    call(cluster, worker, "Load", path="tiny", assignments=[{"experts": [0, 1]}])
+    namesake = Checkpoint(models / "elsewhere" / "tiny", seed=1)
+    assert "another name" in cluster.muster("model", "load", namesake.path, check=False).stderr
+    # This load waits its turn behind the undoing of the one that failed.
+    cluster.muster("model", "load", namesake.path, "--name", "other")
+    assert held(cluster, worker) == {"tiny": 2, "other": 8}
+
+
+def test_a_model_on_a_removed_worker_says_how_to_mend_it(start, checkpoint):
+    cluster = start(2)
+    cluster.muster("model", "load", "tiny")
+    cluster.workers[0].stop()
+    cluster.muster("worker", "remove", cluster.workers[0].id)
+    assert "unload it and load" in cluster.muster("model", "load", "tiny", check=False).stderr
+    cluster.muster("model", "unload", "tiny")
+    cluster.muster("model", "load", "tiny")
+    assert_serves(cluster, checkpoint)

@@ -1,12 +1,16 @@
 """A worker's states, and what survives when daemons stop, die or freeze."""
 
+import contextlib
 import socket
+import sqlite3
 import time
 
 import pytest
 
 from harness import wait_until
 from raw import assert_serves, call, fails
+
+import muster
 
 IMPATIENT = ["--heartbeat-timeout", "2s"]
 
@@ -169,3 +173,29 @@ def test_a_frozen_coordinator_does_not_blame_its_workers(start):
     cluster.coordinator.thaw()
     cluster.await_state(cluster.workers[0], "active")
     assert "is dead" not in cluster.coordinator.log
+
+
+def test_a_worker_learns_a_revocation_after_the_coordinator_lost_an_earlier_one(start):
+    cluster = start(1)
+    (worker,) = cluster.workers
+
+    def revoke_a_new_token():
+        token = cluster.token("client")
+        listed = call(cluster, cluster.coordinator, "ListTokens").tokens
+        cluster.muster("token", "revoke", listed[-1].claims.id)
+
+        def is_refused():
+            try:
+                call(cluster, worker, "Ping", token)
+            except muster.UnauthenticatedError:
+                return True
+            return False
+
+        wait_until(is_refused, "the worker refuses the token")
+
+    revoke_a_new_token()
+    cluster.coordinator.stop()
+    with contextlib.closing(sqlite3.connect(cluster.coordinator.state / "muster.db")) as store:
+        store.executescript("DELETE FROM revocations")  # as restoring a backup would
+    cluster.restart_coordinator()
+    revoke_a_new_token()

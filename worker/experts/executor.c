@@ -43,6 +43,7 @@ static mu_status prepare(exec *call) {
     MU_TRY(mu_shelf_find(call->executor->shelf, name, &call->holding));
     MU_TRY(mu_exec_check(query, mu_holding_name(call->holding), mu_holding_manifest(call->holding),
                          &call->sizes));
+    mu_request_reserve(call->request, mu_exec_output_bytes(&call->sizes));
     MU_TRY(MU_NEW_ARRAY(call->experts, call->sizes.pairs));
     return mu_holding_pick(call->holding, query->layer, mu_blob_data(query->pair_experts),
                            call->sizes.pairs, call->experts);
@@ -111,7 +112,7 @@ static void answer(mu_job *job, mu_status outcome) {
 static bool is_trivial(const exec *call) {
     const mu_exec_sizes *sizes = &call->sizes;
     uint64_t weights = sizes->pairs * mu_expert_bytes(&mu_holding_manifest(call->holding)->shape);
-    return weights + sizes->output_rows * sizes->output_row_bytes < HANDOVER_BYTES;
+    return weights + mu_exec_output_bytes(sizes) < HANDOVER_BYTES;
 }
 
 static mu_status serve_exec(void *context, mu_request *request, const mu_exec_request *query) {

@@ -40,6 +40,10 @@ static void reading_clear(reading *wanted) {
     free(wanted->experts);
 }
 
+static bool is_from_coordinator(const mu_request *request) {
+    return mu_request_identity(request)->role == MU_PB_ROLE_COORDINATOR;
+}
+
 static mu_status check_same(const mu_holding *holding, const char *fingerprint) {
     const char *held = mu_holding_manifest(holding)->fingerprint;
     if (*fingerprint && !mu_text_equal(held, fingerprint))
@@ -145,8 +149,7 @@ static mu_status run_load(mu_job *job) {
     MU_TRY(check_fit(options, &wanted));
     mu_pool_run(task->loader->pool, wanted.count, read_expert, &wanted);
     MU_TRY(wanted.failure);
-    mu_holding_add(holding, wanted.experts, wanted.count,
-                   mu_request_identity(task->request)->role == MU_PB_ROLE_COORDINATOR);
+    mu_holding_add(holding, wanted.experts, wanted.count, is_from_coordinator(task->request));
     task->took = mu_now() - started;
     return mu_holding_describe(holding, &task->result);
 }
@@ -187,7 +190,7 @@ typedef struct unload {
 
 static mu_status run_unload(mu_job *job) {
     unload *task = MU_OWNER(job, unload, job);
-    task->freed = mu_shelf_remove(task->shelf, task->name);
+    task->freed = mu_shelf_remove(task->shelf, task->name, is_from_coordinator(task->request));
     return MU_OK;
 }
 

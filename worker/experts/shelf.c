@@ -72,12 +72,14 @@ static uint64_t bytes_of(const mu_holding *holding, size_t experts) {
     return experts * mu_expert_bytes(&mu_holding_manifest(holding)->shape);
 }
 
-uint64_t mu_shelf_remove(mu_shelf *shelf, const char *name) {
+uint64_t mu_shelf_remove(mu_shelf *shelf, const char *name, bool only_if_managed) {
     /* Declared first, so that the memory is freed after the lock is released. */
     MU_SCOPED(mu_holding_drop) mu_holding *holding = NULL;
     MU_LOCKED(&shelf->lock);
-    if (!(holding = holding_named(shelf, name)))
+    mu_holding *found = holding_named(shelf, name);
+    if (!found || (only_if_managed && !found->managed))
         return 0;
+    holding = found;
     mu_list_remove(&holding->link);
     shelf->bytes -= bytes_of(holding, holding->count);
     return bytes_of(holding, holding->count);

@@ -21,8 +21,8 @@ uint64_t mu_shelf_bytes(mu_shelf *shelf);
 /* Returns a reference. An empty name means the only model. */
 MU_MUST_USE mu_status mu_shelf_find(mu_shelf *shelf, const char *name, mu_holding **out);
 
-/* Returns the bytes that the model took, or 0 if it was not there. */
-uint64_t mu_shelf_remove(mu_shelf *shelf, const char *name);
+/* Returns the bytes that the model took, or 0 if it was not there or was spared. */
+uint64_t mu_shelf_remove(mu_shelf *shelf, const char *name, bool only_if_managed);
 
 /* Takes `checkpoint` on success only. The holding reaches the shelf with its first mu_holding_add.
  */

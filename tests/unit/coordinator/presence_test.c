@@ -52,6 +52,13 @@ TEST(one_that_left_is_never_called_dead_and_comes_back_paused) {
     assert_state(worker, PAUSED);
 }
 
+TEST(silence_while_the_coordinator_slept_does_not_count) {
+    mu_presence worker = active_worker();
+    mu_presence_excuse(&worker, 100, 103);
+    assert_int_equal(mu_presence_tick(&worker, 109, TIMEOUT), MU_EFFECT_NONE);
+    assert_int_equal(mu_presence_tick(&worker, 110, TIMEOUT), MU_EFFECT_GONE);
+}
+
 static mu_effect random_event(mu_presence *worker, mu_time now, uint64_t *seed) {
     bool flag = test_random(seed) % 4 != 0;
     switch (test_random(seed) % 8) {
@@ -89,6 +96,7 @@ int main(void) {
         cmocka_unit_test(silence_kills_and_only_hello_revives),
         cmocka_unit_test(a_worker_that_cannot_be_reached_stays_pending),
         cmocka_unit_test(one_that_left_is_never_called_dead_and_comes_back_paused),
+        cmocka_unit_test(silence_while_the_coordinator_slept_does_not_count),
         cmocka_unit_test(the_effects_alone_tell_whether_a_worker_serves),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

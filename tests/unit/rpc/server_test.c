@@ -1,6 +1,8 @@
 /* A real server and its callers, over TLS on loopback, all on one engine. */
 #include "support/testing.h"
 
+#include <string.h>
+
 #include "services.h"
 #include "support/realm.h"
 
@@ -25,7 +27,7 @@ typedef struct rig {
     mu_address_text address;
     mu_channel *channel;
     mu_request *held[MAX_HELD];
-    size_t held_count, abandoned;
+    size_t held_count, abandoned, reply_bytes;
     uint64_t replies[MAX_HELD];
     size_t reply_count;
     bool ended;
@@ -49,6 +51,7 @@ static mu_status hold(void *context, mu_request *request, const mu_exec_request 
     if (message->layer != 0)
         return MU_ERROR(MU_UNAVAILABLE, "no layer %u", message->layer);
     test->held[test->held_count++] = request;
+    mu_request_reserve(request, test->reply_bytes);
     mu_request_watch(request, give_up, test);
     return MU_OK;
 }
@@ -198,6 +201,27 @@ TEST(a_stream_is_read_only_as_fast_as_it_is_answered) {
     STEP_UNTIL(test, test.reply_count == 200);
 }
 
+TEST(large_replies_close_the_window_before_they_exist) {
+    RIG(test);
+    test.reply_bytes = 40 * MU_MIB;
+    open_stream(&test, 10);
+    STEP_UNTIL(test, test.held_count == 2);
+    assert_ok(ping_as(&test, &test.client, "w-1"));
+    assert_int_equal(test.held_count, 2);
+    answer(&test, 0);
+    STEP_UNTIL(test, test.held_count == 3);
+}
+
+TEST(a_caller_with_no_identity_may_send_only_a_little) {
+    RIG(test);
+    char name[2000] = "";
+    memset(name, 'x', sizeof name - 1);
+    mu_pb_health_check_response *reply = NULL;
+    assert_fails(mu_rpc_health_v1_health_check_wait(
+                     test.channel, &MU_PB(health_check_request, .service = name), SOON, &reply),
+                 MU_RESOURCE_EXHAUSTED, "at most 1.00 KiB");
+}
+
 TEST(a_revocation_closes_an_open_stream) {
     RIG(test);
     open_stream(&test, 1);
@@ -246,6 +270,8 @@ int main(void) {
         folder_test(a_stream_carries_answers_in_the_order_given_and_then_ends),
         folder_test(abandoning_a_call_tells_the_server_and_silences_the_receiver),
         folder_test(a_stream_is_read_only_as_fast_as_it_is_answered),
+        folder_test(large_replies_close_the_window_before_they_exist),
+        folder_test(a_caller_with_no_identity_may_send_only_a_little),
         folder_test(a_revocation_closes_an_open_stream),
         folder_test(closing_waits_for_the_answers_in_hand),
         folder_test(a_port_in_use_and_a_missing_handler_are_reported),
