@@ -5,9 +5,10 @@ import os
 import sys
 
 # By default torch's idle OpenMP threads spin for milliseconds after each operation, and so take
-# the cores from a worker on the same machine. OpenMP reads this once, when torch loads.
+# the cores from a worker on the same machine. Too short a spin has them sleep between the host's
+# own operations; this is about 0.2 ms. OpenMP reads it once, when torch loads.
 if "torch" not in sys.modules and "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 for _package in ("torch", "transformers"):
     if importlib.util.find_spec(_package) is None:
