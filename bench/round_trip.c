@@ -1,5 +1,5 @@
 /* An Exec of 4 KB each way from the C client to a worker, beside raw OpenSSL moving the same bytes.
- * round_trip.py makes the checkpoints and the cluster for it. */
+ * round_trip.py makes the checkpoint and the cluster for it. */
 #include <stdio.h>
 
 #include <muster/client.h>
@@ -53,11 +53,11 @@ static mu_status compare(const subject *subjects, size_t count) {
             times[i] = 1e6 * mu_seconds(mu_now() - started);
         }
     }
-    printf("%-42s %10s %10s %12s %12s\n", "4 KB each way, TLS", "median us", "p99 us", "x blocking",
+    printf("%-30s %10s %10s %12s %12s\n", "4 KB each way, TLS", "median us", "p99 us", "x blocking",
            "x polling");
     for (size_t i = 0; i < count; i++) {
         double median = mu_quantile(samples + i * calls, calls, 0.5);
-        printf("%-42s %10.1f %10.1f %12.2f %12.2f\n", subjects[i].name, median,
+        printf("%-30s %10.1f %10.1f %12.2f %12.2f\n", subjects[i].name, median,
                mu_quantile(samples + i * calls, calls, 0.99),
                median / mu_quantile(samples, calls, 0.5),
                median / mu_quantile(samples + calls, calls, 0.5));
@@ -75,34 +75,31 @@ static mu_status load(mu_cluster *cluster, const char *path, bool relayed, mu_mo
     return MU_OK;
 }
 
-static mu_status run(const char *credentials, const char *trivial_path, const char *small_path) {
+static mu_status run(const char *credentials, const char *path) {
     MU_SCOPED(tls_echo_stop) tls_echo blocking = {0};
     MU_SCOPED(tls_echo_stop) tls_echo polling = {0};
     MU_TRY(tls_echo_start(credentials, false, &blocking));
     MU_TRY(tls_echo_start(credentials, true, &polling));
     MU_SCOPED(mu_cluster_drop) mu_cluster *cluster = NULL;
-    MU_SCOPED(mu_model_drop) mu_model *trivial = NULL;
+    MU_SCOPED(mu_model_drop) mu_model *direct = NULL;
     MU_SCOPED(mu_model_drop) mu_model *relayed = NULL;
-    MU_SCOPED(mu_model_drop) mu_model *small = NULL;
     MU_TRY(mu_connect(NULL, &cluster));
-    MU_TRY(load(cluster, trivial_path, false, &trivial));
-    MU_TRY(load(cluster, trivial_path, true, &relayed));
-    MU_TRY(load(cluster, small_path, false, &small));
+    MU_TRY(load(cluster, path, false, &direct));
+    MU_TRY(load(cluster, path, true, &relayed));
     const subject subjects[] = {
         {"raw OpenSSL, blocking", tls_echo_round_trip, &blocking},
         {"raw OpenSSL, polling", tls_echo_round_trip, &polling},
-        {"Exec, trivial compute", exec_round_trip, trivial},
-        {"Exec, just enough for the compute thread", exec_round_trip, small},
-        {"Exec, trivial, through the coordinator", exec_round_trip, relayed},
+        {"Exec, straight to the worker", exec_round_trip, direct},
+        {"Exec, through the coordinator", exec_round_trip, relayed},
     };
     return compare(subjects, MU_COUNT(subjects));
 }
 
 int main(int argc, char **argv) {
     const char *credentials = getenv("MUSTER_CREDENTIALS");
-    if (argc != 3 || !credentials) {
+    if (argc != 2 || !credentials) {
         fprintf(stderr, "Run bench/round_trip.py instead.\n");
         return MU_EXIT_USAGE;
     }
-    return mu_process_conclude(argv[0], run(credentials, argv[1], argv[2]));
+    return mu_process_conclude(argv[0], run(credentials, argv[1]));
 }

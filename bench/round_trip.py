@@ -14,13 +14,9 @@ from checkpoints import Checkpoint  # noqa: E402
 def main() -> int:
     programs = ROOT / "build/release/bin"
     with tempfile.TemporaryDirectory() as folder:
-        # A worker computes the first where it arrives, and hands the second to its compute thread.
-        paths = [
-            Checkpoint(f"{folder}/inner{inner}", 0, 1, 1, 2048, inner, "bfloat16").path
-            for inner in (8, 48)
-        ]
+        path = Checkpoint(folder, layers=1, experts=1, hidden=2048, inner=8, dtype="bfloat16").path
         cluster = [programs / "muster", "dev", "--workers", "1", "--model-dir", folder]
-        return subprocess.call([*cluster, "--", programs / "bench-round-trip", *paths])
+        return subprocess.call([*cluster, "--", programs / "bench-round-trip", path])
 
 
 if __name__ == "__main__":

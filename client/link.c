@@ -29,7 +29,6 @@ mu_status mu_link_create(mu_engine *engine, const mu_credentials *credentials,
 /* The next stream gets a new channel, and so waits out no old channel's back-off. */
 static void disconnect(mu_link *link) {
     mu_channel_drop(&link->channel);
-
     link->stream = NULL;
     link->answered = false;
 }

@@ -61,7 +61,6 @@ static void start_over_if(mu_session *session, mu_status status) {
         session->options.info->state = MU_PB_WORKER_STATE_DISCONNECTED;
     *session->id = '\0';
     mu_channel_drop(&session->channel);
-
     after(session, mu_backoff_next(&session->backoff, mu_now()), dial_coordinator);
 }
 

@@ -1,4 +1,4 @@
-/* A thread for what must stay off an engine's: computing, and the disk. */
+/* A thread for what must stay off an engine's: long computing, and the disk. */
 #ifndef MU_RPC_RUNNER_H
 #define MU_RPC_RUNNER_H
 

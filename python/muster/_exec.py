@@ -1,7 +1,7 @@
 """One Exec: the caller's arguments checked and serialized, and the reply read."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from grpc import StatusCode
@@ -30,11 +30,19 @@ def check_index(value: Any, what: str) -> int:
     return index
 
 
-def _read_pairs(pairs: Any) -> NDArray[np.uint32]:
-    """As two rows: the pairs' rows, and their experts. The server checks the upper bounds."""
+class Pairs(NamedTuple):
+    """As they travel: contiguous, and of one length. The server checks the upper bounds."""
+
+    rows: NDArray[np.uint32]
+    experts: NDArray[np.uint32]
+
+
+def _read_pairs(pairs: Any) -> Pairs:
+    if isinstance(pairs, Pairs):
+        return pairs
     array = _arrays.to_numpy(pairs, "pairs")
     if array.shape in ((0,), (0, 2)):
-        return np.empty((2, 0), "<u4")
+        return Pairs(*np.empty((2, 0), "<u4"))
     if array.ndim != 2 or array.shape[1] != 2:
         raise InvalidArgumentError(
             f"pairs must be (row, expert) pairs, of the shape (pairs, 2), not {array.shape}"
@@ -49,7 +57,7 @@ def _read_pairs(pairs: Any) -> NDArray[np.uint32]:
         pair, side = np.argwhere(wrapped)[0]
         what = ("row", "expert")[side]
         raise InvalidArgumentError(f"pair {pair}: {what} {array[pair, side]} is out of range")
-    return np.ascontiguousarray(narrow.T)
+    return Pairs(*np.ascontiguousarray(narrow.T))
 
 
 def _read_weights(weights: Any, count: int) -> NDArray[np.float32]:

@@ -7,10 +7,9 @@ import time
 
 import pytest
 
+import muster
 from harness import wait_until
 from raw import assert_serves, call, fails
-
-import muster
 
 IMPATIENT = ["--heartbeat-timeout", "2s"]
 

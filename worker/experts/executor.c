@@ -8,9 +8,13 @@ enum {
     MAX_QUEUED_CALLS = 4096
 };
 
-/* A call that touches less memory than this is over sooner than the compute thread could wake, so
- * it runs where it arrived. */
-#define HANDOVER_BYTES (512 * MU_KIB)
+/* A call that touches less memory than this takes about a millisecond at most. It runs where it
+ * arrived, since the way to the compute thread and back would add about a tenth of that. */
+#define HANDOVER_BYTES (32 * MU_MIB)
+
+/* After a call this small the next may follow at once. After a larger one the caller has work of
+ * its own to do, perhaps on these cores. */
+#define TRIVIAL_BYTES (512 * MU_KIB)
 
 struct mu_executor {
     mu_engine *engine;
@@ -109,10 +113,10 @@ static void answer(mu_job *job, mu_status outcome) {
     free(call);
 }
 
-static bool is_trivial(const exec *call) {
+static uint64_t bytes_touched(const exec *call) {
     const mu_exec_sizes *sizes = &call->sizes;
     uint64_t weights = sizes->pairs * mu_expert_bytes(&mu_holding_manifest(call->holding)->shape);
-    return weights + mu_exec_output_bytes(sizes) < HANDOVER_BYTES;
+    return weights + mu_exec_output_bytes(sizes);
 }
 
 static mu_status serve_exec(void *context, mu_request *request, const mu_exec_request *query) {
@@ -130,12 +134,15 @@ static mu_status serve_exec(void *context, mu_request *request, const mu_exec_re
     mu_status status = prepare(call);
     if (mu_failed(status)) {
         answer(&call->job, status);
-    } else if (mu_runner_backlog(executor->runner) == 0 && is_trivial(call)) {
-        answer(&call->job, run_exec(&call->job));
-        mu_engine_expect_soon(executor->engine);
-    } else {
-        mu_runner_submit(executor->runner, &call->job);
+        return MU_OK;
     }
+    uint64_t bytes = bytes_touched(call);
+    if (bytes >= HANDOVER_BYTES || mu_runner_backlog(executor->runner) > 0)
+        mu_runner_submit(executor->runner, &call->job);
+    else
+        answer(&call->job, run_exec(&call->job));
+    if (bytes < TRIVIAL_BYTES)
+        mu_engine_expect_soon(executor->engine);
     return MU_OK;
 }
 

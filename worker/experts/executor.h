@@ -1,4 +1,5 @@
-/* Serves Exec: checks each request on the engine's thread, and computes it on another. */
+/* Serves Exec: checks each request on the engine's thread, and computes all but the smallest on
+ * another. */
 #ifndef MU_WORKER_EXPERTS_EXECUTOR_H
 #define MU_WORKER_EXPERTS_EXECUTOR_H
 

@@ -4,9 +4,11 @@ safetensors' own reader maps the whole file, and the kernel then reads ahead int
 lie beside each tensor. Here each tensor is read by its byte range, with read-ahead off.
 """
 
+import contextlib
 import io
 import json
 import math
+import mmap
 import os
 import re
 from pathlib import Path
@@ -20,6 +22,7 @@ from muster._errors import FailedPreconditionError, NotFoundError
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _MAX_HEADER_BYTES = 100 << 20
+_HUGE_PAGE_BYTES = 2 << 20
 _EXPERT_TENSOR = re.compile(r"\.experts\.|\.block_sparse_moe\.(input|output)_linear\.")
 _DTYPES = {
     "F64": torch.float64,
@@ -127,6 +130,16 @@ def _read_header(file: io.FileIO, size: int) -> dict[str, Any]:
     return header
 
 
+def _allocate(size: int) -> torch.Tensor:
+    """On huge pages where it can be: decoding reads every weight for each token."""
+    if size < _HUGE_PAGE_BYTES or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # a kernel without them
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(memory, dtype=torch.uint8)
+
+
 def _read_tensor(file: io.FileIO, name: str, entry: Any, start: int, size: int) -> torch.Tensor:
     begin, end = entry["data_offsets"]
     shape = entry["shape"]
@@ -136,14 +149,14 @@ def _read_tensor(file: io.FileIO, name: str, entry: Any, start: int, size: int) 
         raise ValueError(f"the bytes of {name} do not match its shape")
     if start + end > size:
         raise ValueError(f"it is cut short before the end of {name}")
-    tensor = torch.empty(shape, dtype=dtype, device="cpu")
-    unread = tensor.view(-1).view(torch.uint8).numpy().data
+    tensor = _allocate(end - begin)
+    unread = tensor.numpy().data
     file.seek(start + begin)
     while unread:
         if not (count := file.readinto(unread)):
             raise ValueError(f"it is cut short before the end of {name}")
         unread = unread[count:]
-    return tensor
+    return tensor.view(dtype).view(shape)
 
 
 def _read_shard(file: io.FileIO) -> dict[str, torch.Tensor]:

@@ -1,13 +1,16 @@
 """The module that stands in for a layer's experts."""
 
+import functools
 import re
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from muster._cluster import Model
 from muster._errors import FailedPreconditionError
+from muster._exec import Pairs
 
 # A long prefill goes in calls of about this many multiply-adds, a few seconds on two cores, so that
 # each meets its deadline and the size limits and lets other callers in.
@@ -31,6 +34,11 @@ class _NoGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
         raise FailedPreconditionError(_NO_TRAINING)
+
+
+@functools.lru_cache(maxsize=2)
+def _pair_rows(count: int, top_k: int) -> NDArray[np.uint32]:
+    return np.arange(count, dtype="<u4").repeat(top_k)
 
 
 class RemoteExperts(torch.nn.Module):
@@ -68,10 +76,8 @@ class RemoteExperts(torch.nn.Module):
     def _exec(
         self, rows: torch.Tensor, experts: torch.Tensor, weights: torch.Tensor
     ) -> torch.Tensor:
-        pairs = np.empty((*experts.shape, 2), np.int64)
-        pairs[..., 0] = np.arange(len(pairs))[:, None]
-        pairs[..., 1] = experts.numpy(force=True)
-        return self.model.exec(self.layer, rows, pairs.reshape(-1, 2), weights)
+        pairs = Pairs(_pair_rows(*experts.shape), experts.cpu().numpy().astype("<u4").ravel())
+        return self.model.exec(self.layer, rows, pairs, weights)
 
 
 def _check_fit(model: Model, model_type: str, experts: dict[int, Any]) -> None:
