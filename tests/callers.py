@@ -49,11 +49,11 @@ def channel_to(cluster, daemon, source):
     return Channel(credentials_of(source), daemon.address, role)
 
 
-def call(cluster, daemon, source, method, /, **fields):
+def call(cluster, daemon, source, method, timeout=PATIENCE, /, **fields):
     """One unary call, on a connection of its own."""
     channel = channel_to(cluster, daemon, source)
     try:
-        return channel.call(f"{service_of(cluster, daemon)}/{method}", PATIENCE, **fields)
+        return channel.call(f"{service_of(cluster, daemon)}/{method}", timeout, **fields)
     finally:
         channel.close()
 

@@ -1,23 +1,20 @@
-"""Calls made field by field, to send what the Python package would not."""
+"""Exec built field by field, to send what the Python package would not, and checks on answers."""
 
 import contextlib
 
 import numpy as np
 import pytest
 
+import callers
 import muster
 from harness import PATIENCE
-from muster import _channel, _credentials
 
 F32 = 1
 
 
 def call(cluster, daemon, method, /, token=None, timeout=PATIENCE, **fields):
     """One unary call, as the cluster's admin unless a token is given."""
-    who = _credentials.from_token(token) if token else _credentials.from_folder(cluster.credentials)
-    role = "coordinator" if daemon is cluster.coordinator else "worker"
-    with contextlib.closing(_channel.Channel(who, daemon.address, role)) as channel:
-        return channel.call(f"{role.capitalize()}/{method}", timeout, **fields)
+    return callers.call(cluster, daemon, token or cluster.credentials, method, timeout, **fields)
 
 
 def exec_fields(layer, rows, pairs, **others):

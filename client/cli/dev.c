@@ -216,6 +216,10 @@ static mu_status run_command(const dev *cluster, const char *address, int *exit_
     MU_TRY(mu_strings_format(&variables, "PATH=%s:%s", path ? path : "/usr/bin:/bin",
                              cluster->programs.text));
     MU_TRY(mu_strings_add(&variables, "MUSTER_TOKEN"));
+    /* The command shares its cores with the workers, and OpenMP's idle threads would spin on them.
+     */
+    if (!getenv("GOMP_SPINCOUNT") && !getenv("OMP_WAIT_POLICY"))
+        MU_TRY(mu_strings_add(&variables, "GOMP_SPINCOUNT=10000"));
     mu_child command;
     MU_TRY(mu_child_start(cluster->command, &variables, false, &command));
     sigset_t signals = awaited_signals();

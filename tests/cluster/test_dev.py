@@ -195,3 +195,11 @@ def test_the_death_of_the_coordinator_ends_a_run_with_no_command(background):
     signal.pidfd_send_signal(running.watched[0], signal.SIGKILL)
     assert running.process.wait(PATIENCE) == 1
     assert running.survivors() == []
+
+
+@pytest.mark.parametrize(("own", "expected"), [({}, "10000"), ({"GOMP_SPINCOUNT": "7"}, "7")])
+def test_openmp_is_told_to_share_the_cores_unless_the_user_has_chosen(tmp_path, own, expected):
+    inherited = clean_environment(tmp_path).items()
+    env = {name: value for name, value in inherited if "OMP_" not in name} | own
+    result = run("muster", "dev", "--workers", 0, "--", "printenv", "GOMP_SPINCOUNT", env=env)
+    assert result.stdout.strip() == expected
