@@ -12,7 +12,7 @@ struct mu_link {
     mu_address_text address;
     mu_channel *channel;
     mu_call *stream;
-    bool answered; /* this stream has carried a reply */
+    bool second_try; /* this stream replaced one that failed, and has carried no reply yet */
     uint64_t last_id;
     mu_list waiting;
 };
@@ -30,7 +30,7 @@ mu_status mu_link_create(mu_engine *engine, const mu_credentials *credentials,
 static void disconnect(mu_link *link) {
     mu_channel_drop(&link->channel);
     link->stream = NULL;
-    link->answered = false;
+    link->second_try = false;
 }
 
 void mu_link_destroy(mu_link *link) {
@@ -91,15 +91,16 @@ static mu_status transmit_again(mu_link *link) {
     disconnect(link);
     MU_LIST_EACH (at, &link->waiting)
         MU_TRY(transmit(link, MU_OWNER(at, mu_leg, entry)));
+    link->second_try = link->stream != NULL;
     return MU_OK;
 }
 
 static void on_stream_end(mu_link *link, mu_status status) {
     if (!mu_failed(status))
         status = MU_ERROR(MU_UNAVAILABLE, "%s has shut down", mu_link_describe(link).text);
-    /* A stream may have died long before anyone used it again, with its peer back since. Exec
-     * changes nothing, so it is safe to repeat. */
-    if (link->answered && status.code == MU_UNAVAILABLE && !mu_failed(transmit_again(link)))
+    /* A stream may have died long before anyone used it again, with its peer back since, and see
+     * channel.h. Exec changes nothing, so it is safe to repeat. */
+    if (!link->second_try && status.code == MU_UNAVAILABLE && !mu_failed(transmit_again(link)))
         return;
     mu_link_break(link, status);
 }
@@ -110,7 +111,7 @@ static void on_stream(void *context, mu_status status, const mu_exec_reply *repl
         on_stream_end(link, status);
         return;
     }
-    link->answered = true;
+    link->second_try = false;
     MU_LIST_EACH (at, &link->waiting) {
         mu_leg *leg = MU_OWNER(at, mu_leg, entry);
         if (leg->request->id == reply->id) {

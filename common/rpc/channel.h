@@ -1,4 +1,7 @@
-/* A verified connection to one peer, made when the first call needs it. */
+/* A verified connection to one peer, made when the first call needs it.
+ *
+ * Try twice before reporting UNAVAILABLE. gRPC 1.51 reads errno too late after connect(), and on
+ * Debian 13 that now and then fails a good connection with "Invalid argument". */
 #ifndef MU_RPC_CHANNEL_H
 #define MU_RPC_CHANNEL_H
 

@@ -4,6 +4,9 @@
 
 #define HEAD_START (250 * MU_MILLISECOND)
 
+/* Over all the addresses; channel.h says why there are two. */
+#define ROUNDS 2
+
 typedef struct attempt {
     mu_dial *dial;
     mu_channel *channel;
@@ -17,7 +20,7 @@ struct mu_dial {
     void *context;
     mu_timer next;
     attempt *attempts;
-    size_t begun, failed;
+    size_t count, begun, failed;
     mu_status failure;
 };
 
@@ -39,13 +42,12 @@ static void finish(mu_dial *dial, mu_status status, mu_channel *channel) {
 /* Keeps the best address's failure, unless another address got far enough to meet a stranger. */
 static void note_failure(attempt *failed, mu_status status) {
     mu_dial *dial = failed->dial;
-    size_t count = dial->credentials->addresses.count;
     if (dial->failure.code != MU_UNAUTHENTICATED &&
         (failed == dial->attempts || status.code == MU_UNAUTHENTICATED))
         dial->failure = status;
-    if (++dial->failed == count)
+    if (++dial->failed == dial->count)
         finish(dial, dial->failure, NULL);
-    else if (dial->begun < count)
+    else if (dial->begun < dial->count)
         mu_timer_set(dial->engine, &dial->next, 0);
 }
 
@@ -68,10 +70,11 @@ static void try_next_address(mu_timer *timer) {
     mu_dial *dial = MU_OWNER(timer, mu_dial, next);
     const mu_strings *addresses = &dial->credentials->addresses;
     size_t index = dial->begun++;
-    if (dial->begun < addresses->count)
+    if (dial->begun < dial->count)
         mu_timer_set(dial->engine, &dial->next, mu_now() + HEAD_START);
     dial->attempts[index].dial = dial;
-    mu_status status = begin_attempt(&dial->attempts[index], addresses->items[index]);
+    mu_status status =
+        begin_attempt(&dial->attempts[index], addresses->items[index % addresses->count]);
     if (mu_failed(status))
         note_failure(&dial->attempts[index], status);
 }
@@ -87,8 +90,9 @@ mu_status mu_dial_start(mu_engine *engine, const mu_credentials *credentials, mu
                       .deadline = deadline,
                       .done = done,
                       .context = context,
+                      .count = ROUNDS * credentials->addresses.count,
                       .next.fire = try_next_address};
-    MU_TRY(MU_NEW_ARRAY(dial->attempts, credentials->addresses.count));
+    MU_TRY(MU_NEW_ARRAY(dial->attempts, dial->count));
     mu_timer_set(engine, &dial->next, 0);
     *out = MU_TAKE(dial);
     return MU_OK;

@@ -5,6 +5,9 @@
 
 #define RETRY_INTERVAL (5 * MU_SECOND)
 
+/* For the second try that rpc/channel.h asks for: past the channel's first back-off. */
+#define RECONNECT_INTERVAL (250 * MU_MILLISECOND)
+
 /* A call may take this long, and as long again as its bytes take from a very slow disk. A worker
  * that dies or freezes is noticed much sooner, by its heartbeats. */
 #define CALL_TIMEOUT (300 * MU_SECOND)
@@ -35,7 +38,8 @@ typedef struct courier {
     consignment *consignments;
     size_t count, capacity;
     bool busy;
-    size_t current; /* the consignment of the call in flight */
+    bool second_try; /* the last load could not reach the worker */
+    size_t current;  /* the consignment of the call in flight */
 } courier;
 
 static void destroy_courier(courier *carrier) {
@@ -78,19 +82,23 @@ static void note_problem(const courier *carrier, mu_placed *placed, size_t index
                      placed->routes->model->name, problem.message);
 }
 
-static void end_call(courier *carrier, mu_status status) {
+static void end_call(courier *carrier, mu_time pause) {
     carrier->busy = false;
-    if (mu_failed(status))
-        carrier->consignments[carrier->current].not_before = mu_now() + RETRY_INTERVAL;
+    carrier->consignments[carrier->current].not_before = mu_now() + pause;
     wake(carrier, 0);
 }
 
 static void on_loaded(void *context, mu_status status, const mu_pb_load_reply *reply) {
     courier *carrier = context;
+    carrier->second_try = status.code == MU_UNAVAILABLE && !carrier->second_try;
+    if (carrier->second_try) {
+        end_call(carrier, RECONNECT_INTERVAL);
+        return;
+    }
     size_t index = 0;
     mu_placed *placed = model_of(carrier, &carrier->consignments[carrier->current], &index);
     bool retry = placed && !mu_placed_is_loading(placed);
-    end_call(carrier, retry ? status : MU_OK);
+    end_call(carrier, retry && !reply ? RETRY_INTERVAL : 0);
     if (!placed)
         return;
     if (!reply && !retry) {
@@ -122,7 +130,7 @@ static void load_next_layer(courier *carrier, const mu_placed *placed, size_t in
 
 static void on_unloaded(void *context, mu_status status, const mu_pb_unload_reply *reply) {
     courier *carrier = context;
-    end_call(carrier, status);
+    end_call(carrier, mu_failed(status) ? RETRY_INTERVAL : 0);
     if (reply)
         carrier->consignments[carrier->current] = carrier->consignments[--carrier->count];
 }
