@@ -16,7 +16,7 @@
 #define FAREWELL_TIMEOUT MU_SECOND
 #define SHORTEST_INTERVAL (10 * MU_MILLISECOND)
 
-/* Its steps follow one another, so at most one of the dial, the job, the call and the timer is in
+/* Its steps follow one another, so at most one of the dial, the chore, the call and the timer is in
  * progress at a time. */
 struct mu_session {
     mu_engine *engine;
@@ -25,12 +25,12 @@ struct mu_session {
     mu_runner *runner;
 
     mu_dial *dial;
-    mu_job job;
+    mu_chore chore;
     mu_call *call;
     mu_timer timer;
 
     mu_channel *channel;
-    mu_address found; /* the job's result */
+    mu_address found; /* the chore's result */
     mu_address_text address;
     char id[MU_ID_SIZE]; /* empty unless a Hello has been accepted */
     mu_time interval;
@@ -101,13 +101,13 @@ static void send_heartbeat(mu_timer *timer) {
                                on_heartbeat, session, &session->call));
 }
 
-static mu_status save_certificate(mu_job *job) {
-    const mu_session_options *options = &MU_OWNER(job, mu_session, job)->options;
+static mu_status save_certificate(mu_chore *chore) {
+    const mu_session_options *options = &MU_OWNER(chore, mu_session, chore)->options;
     return options->keep_in ? mu_credentials_save(options->credentials, options->keep_in) : MU_OK;
 }
 
-static void begin_heartbeats(mu_job *job, mu_status saved) {
-    mu_session *session = MU_OWNER(job, mu_session, job);
+static void begin_heartbeats(mu_chore *chore, mu_status saved) {
+    mu_session *session = MU_OWNER(chore, mu_session, chore);
     if (mu_failed(saved))
         mu_log_write(&session->options.log, MU_LOG_WARNING, "%s", saved.message);
     if (!session->ending)
@@ -145,8 +145,8 @@ static mu_status accept_welcome(mu_session *session, const mu_pb_hello_reply *re
     session->trouble = MU_OK;
     mu_log_write(&options->log, MU_LOG_INFO, "joined the coordinator at %s as %s, serving at %s",
                  mu_channel_address(session->channel), options->info->id, session->address.text);
-    session->job = (mu_job){.work = save_certificate, .done = begin_heartbeats};
-    mu_runner_submit(session->runner, &session->job);
+    session->chore = (mu_chore){.work = save_certificate, .done = begin_heartbeats};
+    mu_runner_submit(session->runner, &session->chore);
     return MU_OK;
 }
 
@@ -182,9 +182,9 @@ static mu_status say_hello(mu_session *session) {
                                           on_hello, session, &session->call);
 }
 
-/* A job, since it may wait for DNS. */
-static mu_status find_own_address(mu_job *job) {
-    mu_session *session = MU_OWNER(job, mu_session, job);
+/* A chore, since it may wait for DNS. */
+static mu_status find_own_address(mu_chore *chore) {
+    mu_session *session = MU_OWNER(chore, mu_session, chore);
     mu_address coordinator;
     session->found = session->options.advertise;
     if (*session->found.host)
@@ -193,8 +193,8 @@ static mu_status find_own_address(mu_job *job) {
     return mu_address_route(&coordinator, &session->found);
 }
 
-static void on_own_address(mu_job *job, mu_status outcome) {
-    mu_session *session = MU_OWNER(job, mu_session, job);
+static void on_own_address(mu_chore *chore, mu_status outcome) {
+    mu_session *session = MU_OWNER(chore, mu_session, chore);
     if (!mu_failed(outcome) && !session->ending) {
         session->address = mu_address_format(&session->found);
         outcome = say_hello(session);
@@ -208,8 +208,8 @@ static void on_dialled(void *context, mu_status status, mu_channel *channel) {
     session->channel = channel;
     start_over_if(session, status);
     if (channel) {
-        session->job = (mu_job){.work = find_own_address, .done = on_own_address};
-        mu_runner_submit(session->runner, &session->job);
+        session->chore = (mu_chore){.work = find_own_address, .done = on_own_address};
+        mu_runner_submit(session->runner, &session->chore);
     }
 }
 

@@ -13,28 +13,28 @@ struct mu_runner {
     bool closing;
 };
 
-static mu_job *wait_for_job(mu_runner *runner) {
+static mu_chore *wait_for_chore(mu_runner *runner) {
     pthread_mutex_lock(&runner->lock);
     while (mu_list_is_empty(&runner->queue) && !runner->closing)
         pthread_cond_wait(&runner->changed, &runner->lock);
     mu_list *link = mu_list_pop(&runner->queue);
     pthread_mutex_unlock(&runner->lock);
-    return link ? MU_OWNER(link, mu_job, task.link) : NULL;
+    return link ? MU_OWNER(link, mu_chore, task.link) : NULL;
 }
 
-static void *run_jobs(void *context) {
+static void *run_chores(void *context) {
     mu_runner *runner = context;
-    for (mu_job *job; (job = wait_for_job(runner));) {
-        job->outcome = job->work(job);
-        mu_engine_post(runner->engine, &job->task);
+    for (mu_chore *chore; (chore = wait_for_chore(runner));) {
+        chore->outcome = chore->work(chore);
+        mu_engine_post(runner->engine, &chore->task);
     }
     return NULL;
 }
 
-static void finish_job(mu_task *task) {
-    mu_job *job = MU_OWNER(task, mu_job, task);
-    job->runner->backlog--;
-    job->done(job, job->outcome);
+static void finish_chore(mu_task *task) {
+    mu_chore *chore = MU_OWNER(task, mu_chore, task);
+    chore->runner->backlog--;
+    chore->done(chore, chore->outcome);
 }
 
 mu_status mu_runner_create(mu_engine *engine, const char *name, mu_runner **out) {
@@ -43,7 +43,7 @@ mu_status mu_runner_create(mu_engine *engine, const char *name, mu_runner **out)
     *runner = (mu_runner){
         .engine = engine, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     mu_list_init(&runner->queue);
-    int failure = pthread_create(&runner->thread, NULL, run_jobs, runner);
+    int failure = pthread_create(&runner->thread, NULL, run_chores, runner);
     if (failure)
         return MU_ERRNO(failure, "cannot start the thread %s", name);
     pthread_setname_np(runner->thread, name);
@@ -64,12 +64,12 @@ void mu_runner_destroy(mu_runner *runner) {
     free(runner);
 }
 
-void mu_runner_submit(mu_runner *runner, mu_job *job) {
-    job->runner = runner;
-    job->task.run = finish_job;
+void mu_runner_submit(mu_runner *runner, mu_chore *chore) {
+    chore->runner = runner;
+    chore->task.run = finish_chore;
     runner->backlog++;
     pthread_mutex_lock(&runner->lock);
-    mu_list_append(&runner->queue, &job->task.link);
+    mu_list_append(&runner->queue, &chore->task.link);
     pthread_mutex_unlock(&runner->lock);
     pthread_cond_signal(&runner->changed);
 }

@@ -14,7 +14,7 @@ enum {
 
 /* A LoadModel request, while its checkpoint is being read. */
 typedef struct survey {
-    mu_job job;
+    mu_chore chore;
     const mu_experts *experts;
     mu_request *request;
     const mu_pb_load_model_request *wish;
@@ -125,14 +125,14 @@ static mu_status load_surveyed(const survey *found) {
     return mu_placed_await(placed, found->request);
 }
 
-static mu_status open_checkpoint(mu_job *job) {
-    survey *found = MU_OWNER(job, survey, job);
+static mu_status open_checkpoint(mu_chore *chore) {
+    survey *found = MU_OWNER(chore, survey, chore);
     return mu_catalog_open(found->experts->model_dirs,
                            &(mu_catalog_query){.path = found->wish->path}, &found->checkpoint);
 }
 
-static void on_surveyed(mu_job *job, mu_status outcome) {
-    MU_SCOPED(mu_free_drop) survey *found = MU_OWNER(job, survey, job);
+static void on_surveyed(mu_chore *chore, mu_status outcome) {
+    MU_SCOPED(mu_free_drop) survey *found = MU_OWNER(chore, survey, chore);
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = found->checkpoint;
     outcome = checkpoint ? load_surveyed(found) : mu_within(outcome, "on the coordinator");
     if (mu_failed(outcome))
@@ -151,11 +151,11 @@ static mu_status load_model(void *context, mu_request *request,
                         MU_MAX_REPLICAS, wish->replicas);
     survey *found = NULL;
     MU_TRY(MU_NEW(found));
-    *found = (survey){.job = {.work = open_checkpoint, .done = on_surveyed},
+    *found = (survey){.chore = {.work = open_checkpoint, .done = on_surveyed},
                       .experts = experts,
                       .request = request,
                       .wish = wish};
-    mu_runner_submit(experts->disk, &found->job);
+    mu_runner_submit(experts->disk, &found->chore);
     return MU_OK;
 }
 

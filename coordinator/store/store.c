@@ -24,7 +24,7 @@ struct mu_store {
 };
 
 struct mu_commit {
-    mu_job job;
+    mu_chore chore;
     mu_store *store;
     rows changes;
     void (*done)(void *context, mu_status outcome);
@@ -123,13 +123,13 @@ static void destroy_commit(mu_commit *commit) {
 
 MU_DEFINE_DROP(mu_commit, destroy_commit);
 
-static mu_status write_to_disk(mu_job *job) {
-    const mu_commit *commit = MU_OWNER(job, mu_commit, job);
+static mu_status write_to_disk(mu_chore *chore) {
+    const mu_commit *commit = MU_OWNER(chore, mu_commit, chore);
     return mu_database_write(commit->store->database, commit->changes.items, commit->changes.count);
 }
 
-static void finish_commit(mu_job *job, mu_status outcome) {
-    MU_SCOPED(mu_commit_drop) mu_commit *commit = MU_OWNER(job, mu_commit, job);
+static void finish_commit(mu_chore *chore, mu_status outcome) {
+    MU_SCOPED(mu_commit_drop) mu_commit *commit = MU_OWNER(chore, mu_commit, chore);
     mu_store *store = commit->store;
     store->pending_changes -= commit->changes.count;
     for (size_t i = 0; !mu_failed(outcome) && i < commit->changes.count; i++)
@@ -143,7 +143,7 @@ mu_status mu_store_write(mu_store *store, const mu_change *changes, size_t count
                          mu_commit **out) {
     MU_SCOPED(mu_commit_drop) mu_commit *commit = NULL;
     MU_TRY(MU_NEW(commit));
-    *commit = (mu_commit){.job = {.work = write_to_disk, .done = finish_commit},
+    *commit = (mu_commit){.chore = {.work = write_to_disk, .done = finish_commit},
                           .store = store,
                           .done = done,
                           .context = context};
@@ -156,7 +156,7 @@ mu_status mu_store_write(mu_store *store, const mu_change *changes, size_t count
     store->pending_changes += count;
     if (out)
         *out = commit;
-    mu_runner_submit(store->runner, &MU_TAKE(commit)->job);
+    mu_runner_submit(store->runner, &MU_TAKE(commit)->chore);
     return MU_OK;
 }
 

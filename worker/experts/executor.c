@@ -26,7 +26,7 @@ struct mu_executor {
 };
 
 typedef struct exec {
-    mu_job job;
+    mu_chore chore;
     mu_executor *executor;
     mu_request *request;
     const mu_exec_request *query;
@@ -53,8 +53,8 @@ static mu_status prepare(exec *call) {
                            call->sizes.pairs, call->experts);
 }
 
-static mu_status run_exec(mu_job *job) {
-    exec *call = MU_OWNER(job, exec, job);
+static mu_status run_exec(mu_chore *chore) {
+    exec *call = MU_OWNER(chore, exec, chore);
     const mu_exec_request *query = call->query;
     /* If the model was unloaded meanwhile, its memory is freed on this thread. */
     MU_SCOPED(mu_holding_drop) mu_holding *holding = MU_TAKE(call->holding);
@@ -99,8 +99,8 @@ static void count(mu_pb_counters *counters, const exec *call) {
     counters->bytes_sent += mu_blob_size(call->reply.output.data);
 }
 
-static void answer(mu_job *job, mu_status outcome) {
-    exec *call = MU_OWNER(job, exec, job);
+static void answer(mu_chore *chore, mu_status outcome) {
+    exec *call = MU_OWNER(chore, exec, chore);
     if (mu_failed(outcome)) {
         mu_exec_reply_clear(&call->reply);
         call->reply.status = mu_within(outcome, "worker %s", call->executor->worker_id);
@@ -124,7 +124,7 @@ static mu_status serve_exec(void *context, mu_request *request, const mu_exec_re
     exec *call = NULL;
     MU_TRY(MU_NEW(call));
     *call = (exec){
-        .job = {.work = run_exec, .done = answer},
+        .chore = {.work = run_exec, .done = answer},
         .executor = executor,
         .request = request,
         .query = query,
@@ -133,14 +133,14 @@ static mu_status serve_exec(void *context, mu_request *request, const mu_exec_re
     };
     mu_status status = prepare(call);
     if (mu_failed(status)) {
-        answer(&call->job, status);
+        answer(&call->chore, status);
         return MU_OK;
     }
     uint64_t bytes = bytes_touched(call);
     if (bytes >= HANDOVER_BYTES || mu_runner_backlog(executor->runner) > 0)
-        mu_runner_submit(executor->runner, &call->job);
+        mu_runner_submit(executor->runner, &call->chore);
     else
-        answer(&call->job, run_exec(&call->job));
+        answer(&call->chore, run_exec(&call->chore));
     if (bytes < TRIVIAL_BYTES)
         mu_engine_expect_soon(executor->engine);
     return MU_OK;

@@ -16,7 +16,7 @@ struct mu_loader {
 };
 
 typedef struct load {
-    mu_job job;
+    mu_chore chore;
     const mu_loader *loader;
     mu_request *request;
     const mu_pb_load_request *message;
@@ -137,8 +137,8 @@ static void read_expert(void *context, size_t index, uint32_t thread) {
         wanted->failure = mu_within(status, "layer %u expert %u", expert->layer, expert->index);
 }
 
-static mu_status run_load(mu_job *job) {
-    load *task = MU_OWNER(job, load, job);
+static mu_status run_load(mu_chore *chore) {
+    load *task = MU_OWNER(chore, load, chore);
     const mu_loader_options *options = &task->loader->options;
     mu_time started = mu_now();
     MU_SCOPED(mu_holding_drop) mu_holding *holding = NULL;
@@ -154,8 +154,8 @@ static mu_status run_load(mu_job *job) {
     return mu_holding_describe(holding, &task->result);
 }
 
-static void finish_load(mu_job *job, mu_status outcome) {
-    MU_SCOPED(mu_free_drop) load *task = MU_OWNER(job, load, job);
+static void finish_load(mu_chore *chore, mu_status outcome) {
+    MU_SCOPED(mu_free_drop) load *task = MU_OWNER(chore, load, chore);
     MU_SCOPED(mu_pb_drop) mu_pb_held_model *held = task->result;
     const mu_log *log = &task->loader->options.log;
     if (mu_failed(outcome)) {
@@ -172,31 +172,31 @@ static mu_status serve_load(void *context, mu_request *request, const mu_pb_load
     const mu_loader *loader = context;
     load *task = NULL;
     MU_TRY(MU_NEW(task));
-    *task = (load){.job = {.work = run_load, .done = finish_load},
+    *task = (load){.chore = {.work = run_load, .done = finish_load},
                    .loader = loader,
                    .request = request,
                    .message = message};
-    mu_runner_submit(loader->runner, &task->job);
+    mu_runner_submit(loader->runner, &task->chore);
     return MU_OK;
 }
 
 typedef struct unload {
-    mu_job job;
+    mu_chore chore;
     mu_shelf *shelf;
     mu_request *request;
     const char *name;
     uint64_t freed;
 } unload;
 
-static mu_status run_unload(mu_job *job) {
-    unload *task = MU_OWNER(job, unload, job);
+static mu_status run_unload(mu_chore *chore) {
+    unload *task = MU_OWNER(chore, unload, chore);
     task->freed = mu_shelf_remove(task->shelf, task->name, is_from_coordinator(task->request));
     return MU_OK;
 }
 
-static void finish_unload(mu_job *job, mu_status outcome) {
+static void finish_unload(mu_chore *chore, mu_status outcome) {
     (void)outcome;
-    MU_SCOPED(mu_free_drop) unload *task = MU_OWNER(job, unload, job);
+    MU_SCOPED(mu_free_drop) unload *task = MU_OWNER(chore, unload, chore);
     mu_rpc_worker_unload_reply(task->request, &MU_PB(unload_reply, .freed_bytes = task->freed));
 }
 
@@ -206,11 +206,11 @@ static mu_status serve_unload(void *context, mu_request *request,
     MU_TRY(mu_name_check(message->model));
     unload *task = NULL;
     MU_TRY(MU_NEW(task));
-    *task = (unload){.job = {.work = run_unload, .done = finish_unload},
+    *task = (unload){.chore = {.work = run_unload, .done = finish_unload},
                      .shelf = loader->options.shelf,
                      .request = request,
                      .name = message->model};
-    mu_runner_submit(loader->runner, &task->job);
+    mu_runner_submit(loader->runner, &task->chore);
     return MU_OK;
 }
 

@@ -107,19 +107,19 @@ TEST(one_engine_is_stopped_from_another_thread_and_its_neighbour_is_not) {
 }
 
 typedef struct errand {
-    mu_job job;
+    mu_chore chore;
     pthread_t worked_on, finished_on;
     mu_status outcome;
 } errand;
 
-static mu_status work(mu_job *job) {
-    MU_OWNER(job, errand, job)->worked_on = pthread_self();
+static mu_status work(mu_chore *chore) {
+    MU_OWNER(chore, errand, chore)->worked_on = pthread_self();
     return MU_ERROR(MU_ABORTED, "as planned");
 }
 
-static void finish(mu_job *job, mu_status outcome) {
-    MU_OWNER(job, errand, job)->finished_on = pthread_self();
-    MU_OWNER(job, errand, job)->outcome = outcome;
+static void finish(mu_chore *chore, mu_status outcome) {
+    MU_OWNER(chore, errand, chore)->finished_on = pthread_self();
+    MU_OWNER(chore, errand, chore)->outcome = outcome;
 }
 
 TEST(a_job_works_elsewhere_and_is_finished_before_its_runner_ends) {
@@ -127,8 +127,8 @@ TEST(a_job_works_elsewhere_and_is_finished_before_its_runner_ends) {
     mu_runner *runner = NULL;
     assert_ok(mu_engine_create(&engine));
     assert_ok(mu_runner_create(engine, "test", &runner));
-    errand task = {.job = {.work = work, .done = finish}};
-    mu_runner_submit(runner, &task.job);
+    errand task = {.chore = {.work = work, .done = finish}};
+    mu_runner_submit(runner, &task.chore);
     assert_int_equal(mu_runner_backlog(runner), 1);
     mu_runner_destroy(runner);
     assert_fails(task.outcome, MU_ABORTED, "as planned");
