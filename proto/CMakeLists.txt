@@ -13,8 +13,8 @@ find_program(NANOPB_GENERATOR NAMES nanopb_generator.py nanopb_generator REQUIRE
 find_program(PROTO_PYTHON python3 HINTS /usr/bin VALIDATOR muster_has_protobuf REQUIRED)
 
 set(control
-  muster/v1/identity muster/v1/membership muster/v1/models muster/v1/store muster/v1/tensor
-  compat/grpc/health/v1/health compat/grpc/reflection/v1/reflection)
+  muster/v1/identity muster/v1/jobs muster/v1/membership muster/v1/models muster/v1/store
+  muster/v1/tensor compat/grpc/health/v1/health compat/grpc/reflection/v1/reflection)
 set(payload muster/v1/exec muster/v1/tensor)
 set(services muster/v1/coordinator muster/v1/worker compat/grpc/reflection/v1alpha/reflection)
 

@@ -8,6 +8,17 @@ typedef enum mu_dtype {
     MU_F32 = 1,
     MU_F16 = 2,
     MU_BF16 = 3,
+    /* The rest are for collectives alone. */
+    MU_F64 = 4,
+    MU_LONG_DOUBLE = 5,
+    MU_I8 = 6,
+    MU_I16 = 7,
+    MU_I32 = 8,
+    MU_I64 = 9,
+    MU_U8 = 10,
+    MU_U16 = 11,
+    MU_U32 = 12,
+    MU_U64 = 13,
 } mu_dtype;
 
 #endif
