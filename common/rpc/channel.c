@@ -55,6 +55,13 @@ mu_status mu_channel_open(mu_engine *engine, const mu_credentials *credentials,
     return MU_OK;
 }
 
+mu_status mu_channel_open_beside(const mu_channel *model, mu_engine *engine,
+                                 const mu_credentials *credentials, const char *worker_id,
+                                 const char *address, mu_channel **out) {
+    return mu_channel_open(engine, credentials, worker_id, address ? address : model->address.text,
+                           out);
+}
+
 void mu_channel_close(mu_channel *channel) {
     mu_channel_abandon_calls(channel);
     grpc_channel_destroy(channel->core);

@@ -15,6 +15,13 @@ typedef struct mu_channel mu_channel;
 MU_MUST_USE mu_status mu_channel_open(mu_engine *engine, const mu_credentials *credentials,
                                       const char *worker_id, const char *address, mu_channel **out);
 
+/* A new connection by the same kind of route as `model`, which is only read and may belong to
+ * another thread's engine. A NULL `address` is the model's own. */
+MU_MUST_USE mu_status mu_channel_open_beside(const mu_channel *model, mu_engine *engine,
+                                             const mu_credentials *credentials,
+                                             const char *worker_id, const char *address,
+                                             mu_channel **out);
+
 /* Abandons its calls. May be called from their receivers. */
 void mu_channel_close(mu_channel *channel);
 MU_DEFINE_DROP(mu_channel, mu_channel_close);

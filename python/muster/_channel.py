@@ -66,17 +66,31 @@ def check_timeout(timeout: float) -> float:
 
 class Channel:
     """Safe from any thread. `role` is "coordinator" or "worker": the peer is verified by the name
-    that goes with it, wherever it is."""
+    that goes with it, wherever it is. With `worker_id`, only that worker will do."""
 
-    def __init__(self, credentials: Credentials, address: str, role: str = "coordinator") -> None:
+    def __init__(
+        self,
+        credentials: Credentials,
+        address: str,
+        role: str = "coordinator",
+        worker_id: str | None = None,
+    ) -> None:
         tls = grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.certificate)
-        name = ("grpc.ssl_target_name_override", f"{role}.muster.internal")
+        member = f"{worker_id}.{role}" if worker_id else role
+        name = ("grpc.ssl_target_name_override", f"{member}.muster.internal")
         self.core = grpc.secure_channel(f"dns:///{address}", tls, (name, *_OPTIONS))
         self.address = address
-        self.peer = f"the {role} at {address}"
+        self.peer = f"worker {worker_id} at {address}" if worker_id else f"the {role} at {address}"
         token = credentials.token
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._credentials = credentials
         self._closed = False
+
+    def beside(self, address: str | None = None, worker_id: str | None = None) -> "Channel":
+        """A new connection by the same kind of route: to a worker, or else to the coordinator.
+        `address` defaults to this channel's."""
+        role = "worker" if worker_id else "coordinator"
+        return Channel(self._credentials, address or self.address, role, worker_id)
 
     def close(self) -> None:
         self._closed = True
