@@ -67,33 +67,35 @@ static bool is_worth_sharing(const mu_batch *batch) {
            SHARED_WORK / ((size_t)MU_PROJECTIONS * shape->hidden * shape->inner);
 }
 
-static void run_rows(mu_plan *plan, const mu_job *job) {
-    if (job->totals)
-        memset(job->totals, 0,
-               (job->rows.end - job->rows.first) * job->batch->hidden * sizeof *job->totals);
-    for (size_t next = 0; mu_plan_next(plan, job->batch, job->rows, &next);)
-        mu_waves_run(job, plan);
+static void run_rows(mu_plan *plan, const mu_waves *waves) {
+    if (waves->totals)
+        memset(waves->totals, 0,
+               (waves->rows.end - waves->rows.first) * waves->batch->hidden *
+                   sizeof *waves->totals);
+    for (size_t next = 0; mu_plan_next(plan, waves->batch, waves->rows, &next);)
+        mu_waves_run(waves, plan);
 }
 
 /* Sums as many rows at a time as the totals hold, so that each is rounded only once. */
-static void run_and_narrow(mu_plan *plan, mu_job *job) {
-    const mu_batch *batch = job->batch;
+static void run_and_narrow(mu_plan *plan, mu_waves *waves) {
+    const mu_batch *batch = waves->batch;
     size_t most = TOTALS_BYTES / sizeof(float) / batch->hidden;
     size_t rows = mu_divide_up(batch->row_count, mu_divide_up(batch->row_count, most));
     size_t row_bytes = batch->hidden * mu_dtype_lookup(batch->out_dtype)->bytes;
-    job->totals = (void *)(job->scratch + MU_WAVE_BYTES);
+    waves->totals = (void *)(waves->scratch + MU_WAVE_BYTES);
     for (size_t first = 0; first < batch->row_count; first += rows) {
-        job->rows = (mu_row_range){first, MU_MIN(first + rows, batch->row_count)};
-        run_rows(plan, job);
-        job->kernels->narrow[batch->out_dtype](job->totals, (char *)batch->out + first * row_bytes,
-                                               (job->rows.end - first) * batch->hidden);
+        waves->rows = (mu_row_range){first, MU_MIN(first + rows, batch->row_count)};
+        run_rows(plan, waves);
+        waves->kernels->narrow[batch->out_dtype](waves->totals,
+                                                 (char *)batch->out + first * row_bytes,
+                                                 (waves->rows.end - first) * batch->hidden);
     }
 }
 
 mu_status mu_compute_run(mu_compute *compute, const mu_batch *batch) {
     if (batch->row_count == 0)
         return MU_OK;
-    mu_job job = {
+    mu_waves waves = {
         .batch = batch,
         .kernels = &compute->kernels,
         .pool = is_worth_sharing(batch) ? compute->pool : NULL,
@@ -101,12 +103,12 @@ mu_status mu_compute_run(mu_compute *compute, const mu_batch *batch) {
         .rows = {0, batch->row_count},
         .totals = batch->weighted ? batch->out : NULL,
     };
-    if (job.pool)
-        mu_pool_rouse(job.pool);
+    if (waves.pool)
+        mu_pool_rouse(waves.pool);
     if (batch->weighted && batch->out_dtype != MU_F32)
-        run_and_narrow(compute->plan, &job);
+        run_and_narrow(compute->plan, &waves);
     else
-        run_rows(compute->plan, &job);
+        run_rows(compute->plan, &waves);
     mu_pool_rest(compute->pool);
     return MU_OK;
 }

@@ -18,7 +18,7 @@ typedef struct member {
 } member;
 
 typedef struct wave {
-    const mu_job *job;
+    const mu_waves *waves;
     const mu_expert *model; /* any of the experts, for their shape */
     const mu_product *product;
     size_t used_bytes;
@@ -29,7 +29,7 @@ typedef struct wave {
 static void pack_rows(void *context, size_t index, uint32_t thread) {
     (void)thread;
     const wave *self = context;
-    const mu_batch *batch = self->job->batch;
+    const mu_batch *batch = self->waves->batch;
     const member *group = &self->members[index];
     size_t value_bytes = mu_dtype_lookup(batch->row_dtype)->bytes;
     for (size_t row = 0; row < group->input.rows; row++) {
@@ -41,7 +41,7 @@ static void pack_rows(void *context, size_t index, uint32_t thread) {
             if (self->product->operand == batch->row_dtype)
                 memcpy(to, from, count * value_bytes);
             else
-                self->job->kernels->widen[batch->row_dtype](from, to, count);
+                self->waves->kernels->widen[batch->row_dtype](from, to, count);
         }
     }
     mu_operand_finish(&group->input, batch->hidden);
@@ -84,7 +84,8 @@ static void multiply_gate_up(void *context, size_t index, uint32_t thread) {
     alignas(MU_CACHE_LINE) float values[MU_GROUP_ROWS * MU_HALF_PANEL];
     mu_product_panel(self->product, &expert->gate_up, task.panel, &task.group->input, task.next,
                      sums);
-    self->job->kernels->activate[expert->shape.activation](sums, sums + width, inner->rows, values);
+    self->waves->kernels->activate[expert->shape.activation](sums, sums + width, inner->rows,
+                                                             values);
     self->product->store_inner(values, inner->rows, mu_operand_at(inner, 0, column));
     if (column + width == expert->shape.inner)
         mu_operand_finish(inner, expert->shape.inner);
@@ -103,21 +104,22 @@ static void multiply_down(void *context, size_t index, uint32_t thread) {
 }
 
 /* Delivers the columns from `first` up to `end` of one pair's result. */
-static void deliver_row(const mu_job *job, const member *group, size_t row, size_t first,
+static void deliver_row(const mu_waves *waves, const member *group, size_t row, size_t first,
                         size_t end) {
-    const mu_batch *batch = job->batch;
+    const mu_batch *batch = waves->batch;
     size_t pair = group->pairs[row];
-    size_t out_row = batch->weighted ? batch->pair_rows[pair] - job->rows.first : pair;
+    size_t out_row = batch->weighted ? batch->pair_rows[pair] - waves->rows.first : pair;
     size_t out_bytes = mu_dtype_lookup(batch->out_dtype)->bytes;
     for (size_t column = first; column < end; column += MU_PANEL) {
         const float *values = results_at(group, row, column / MU_PANEL);
         size_t count = MU_MIN((size_t)MU_PANEL, end - column);
         size_t at = out_row * batch->hidden + column;
         if (batch->weighted)
-            job->kernels->add_scaled(values, batch->pair_weights[pair], job->totals + at, count);
+            waves->kernels->add_scaled(values, batch->pair_weights[pair], waves->totals + at,
+                                       count);
         else
-            job->kernels->narrow[batch->out_dtype](values, (char *)batch->out + at * out_bytes,
-                                                   count);
+            waves->kernels->narrow[batch->out_dtype](values, (char *)batch->out + at * out_bytes,
+                                                     count);
     }
 }
 
@@ -127,10 +129,10 @@ static void deliver_slice(void *context, size_t slice, uint32_t thread) {
     (void)thread;
     const wave *self = context;
     size_t first = slice * MU_SLICE;
-    size_t end = MU_MIN(first + MU_SLICE, self->job->batch->hidden);
+    size_t end = MU_MIN(first + MU_SLICE, self->waves->batch->hidden);
     for (const member *group = self->members; group < self->members + self->count; group++)
         for (size_t row = 0; row < group->inner.rows; row++)
-            deliver_row(self->job, group, row, first, end);
+            deliver_row(self->waves, group, row, first, end);
 }
 
 static void run_tasks(wave *self, mu_pool *pool, size_t count, mu_pool_task task) {
@@ -143,7 +145,7 @@ static void run_tasks(wave *self, mu_pool *pool, size_t count, mu_pool_task task
 
 /* Computes the members, and leaves the wave empty. */
 static void flush(wave *self) {
-    mu_pool *pool = self->job->pool;
+    mu_pool *pool = self->waves->pool;
     mu_pool *copiers = self->used_bytes < SHARED_COPY_BYTES ? NULL : pool;
     run_tasks(self, copiers, self->count, pack_rows);
     run_tasks(self, pool, self->count * mu_matrix_panels(&self->model->gate_up), multiply_gate_up);
@@ -169,7 +171,7 @@ static size_t pair_bytes(const wave *self) {
 
 static void *take_scratch(wave *self, size_t size) {
     self->used_bytes += size;
-    return self->job->scratch + self->used_bytes - size;
+    return self->waves->scratch + self->used_bytes - size;
 }
 
 static mu_operand place_operand(wave *self, size_t rows, size_t columns) {
@@ -197,11 +199,11 @@ static void add_group(wave *self, const mu_group *group) {
         add_member(self, group->expert, group->pairs + done, MU_MIN(rows, group->count - done));
 }
 
-void mu_waves_run(const mu_job *job, const mu_plan *plan) {
+void mu_waves_run(const mu_waves *waves, const mu_plan *plan) {
     wave self; /* the members are left unset, as clearing them would slow a tiny batch */
-    self.job = job;
+    self.waves = waves;
     self.model = plan->groups[0].expert;
-    self.product = &job->kernels->products[self.model->shape.dtype][job->batch->row_dtype];
+    self.product = &waves->kernels->products[self.model->shape.dtype][waves->batch->row_dtype];
     self.count = 0;
     self.used_bytes = 0;
     for (size_t i = 0; i < plan->group_count; i++)

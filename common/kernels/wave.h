@@ -16,16 +16,16 @@ enum {
 };
 
 /* What the waves of one batch share. All of it is borrowed. */
-typedef struct mu_job {
+typedef struct mu_waves {
     const mu_batch *batch;
     const mu_kernels *kernels;
     mu_pool *pool;          /* NULL to use the calling thread alone */
     unsigned char *scratch; /* MU_WAVE_BYTES, on a cache line */
     mu_row_range rows;
     float *totals; /* if the batch is weighted, [rows, hidden] to add to */
-} mu_job;
+} mu_waves;
 
-/* Computes the plan's pairs, into the job's totals or else the batch's output. */
-void mu_waves_run(const mu_job *job, const mu_plan *plan);
+/* Computes the plan's pairs, into the totals or else the batch's output. */
+void mu_waves_run(const mu_waves *waves, const mu_plan *plan);
 
 #endif
