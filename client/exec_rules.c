@@ -7,7 +7,7 @@
 #define DEFAULT_TIMEOUT (60 * MU_SECOND)
 
 static mu_status check_dtype(const char *what, mu_dtype dtype) {
-    if (!mu_dtype_lookup(dtype))
+    if (!mu_dtype_is_for_experts(dtype))
         return MU_ERROR(MU_INVALID_ARGUMENT, "the type of the %s is %d, not f32, f16 or bf16", what,
                         (int)dtype);
     return MU_OK;

@@ -4,7 +4,7 @@
 #define STRIP_BYTES (128 * MU_KIB)
 
 static mu_status check_shape(const mu_expert_shape *shape) {
-    if (!mu_dtype_lookup(shape->dtype))
+    if (!mu_dtype_is_for_experts(shape->dtype))
         return MU_ERROR(MU_INVALID_ARGUMENT, "unknown type %d of weights", (int)shape->dtype);
     if ((unsigned)shape->activation > MU_ACTIVATION_RELU)
         return MU_ERROR(MU_INVALID_ARGUMENT, "unknown activation %d", (int)shape->activation);

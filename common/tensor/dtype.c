@@ -77,20 +77,38 @@ static void narrow_f16(const float *values, void *out, size_t count) {
     }
 }
 
-static const mu_dtype_info dtypes[] = {
-    [MU_F32] = {"f32", "F32", 4, widen_f32, narrow_f32},
-    [MU_F16] = {"f16", "F16", 2, widen_f16, narrow_f16},
-    [MU_BF16] = {"bf16", "BF16", 2, widen_bf16, narrow_bf16},
+static const mu_dtype_info dtypes[MU_DTYPES] = {
+    [MU_F32] = {"f32", "F32", 4, .widen = widen_f32, .narrow = narrow_f32},
+    [MU_F16] = {"f16", "F16", 2, .widen = widen_f16, .narrow = narrow_f16},
+    [MU_BF16] = {"bf16", "BF16", 2, .widen = widen_bf16, .narrow = narrow_bf16},
+    [MU_F64] = {"f64", "F64", 8, .integer = false},
+    [MU_LONG_DOUBLE] = {"long double", NULL, sizeof(long double), .integer = false},
+    [MU_I8] = {"i8", "I8", 1, .integer = true},
+    [MU_I16] = {"i16", "I16", 2, .integer = true},
+    [MU_I32] = {"i32", "I32", 4, .integer = true},
+    [MU_I64] = {"i64", "I64", 8, .integer = true},
+    [MU_U8] = {"u8", "U8", 1, .integer = true},
+    [MU_U16] = {"u16", "U16", 2, .integer = true},
+    [MU_U32] = {"u32", "U32", 4, .integer = true},
+    [MU_U64] = {"u64", "U64", 8, .integer = true},
 };
+
+_Static_assert(sizeof(long double) == 16, "a long double travels as 16 bytes");
 
 const mu_dtype_info *mu_dtype_lookup(mu_dtype dtype) {
     return (size_t)dtype < MU_COUNT(dtypes) && dtypes[dtype].name ? &dtypes[dtype] : NULL;
 }
 
+bool mu_dtype_is_for_experts(mu_dtype dtype) {
+    const mu_dtype_info *info = mu_dtype_lookup(dtype);
+    return info && info->widen;
+}
+
 mu_dtype mu_dtype_named(const char *name) {
-    for (size_t i = 0; i < MU_COUNT(dtypes); i++)
-        if (dtypes[i].name && (mu_text_equal(name, dtypes[i].name) ||
-                               mu_text_equal(name, dtypes[i].safetensors_name)))
-            return (mu_dtype)i;
+    for (mu_dtype dtype = MU_F32; dtype < MU_COUNT(dtypes); dtype++) {
+        const char *stored = dtypes[dtype].safetensors_name;
+        if (mu_text_equal(name, dtypes[dtype].name) || (stored && mu_text_equal(name, stored)))
+            return dtype;
+    }
     return MU_DTYPE_NONE;
 }

@@ -28,9 +28,9 @@ static shape_text format_shape(const uint64_t *shape, size_t rank) {
 
 static mu_status agree_on_dtype(const mu_stored_tensor *tensor, mu_dtype *shared) {
     mu_dtype dtype = mu_dtype_named(tensor->dtype);
-    const mu_dtype_info *info = mu_dtype_lookup(dtype);
     /* Under any other spelling, the tensor's length has not been checked against its shape. */
-    if (!info || !mu_text_equal(tensor->dtype, info->safetensors_name))
+    if (!mu_dtype_is_for_experts(dtype) ||
+        !mu_text_equal(tensor->dtype, mu_dtype_lookup(dtype)->safetensors_name))
         return MU_ERROR(MU_UNIMPLEMENTED,
                         "its dtype is %.32s; experts must be BF16, F16 or F32, and not quantised",
                         tensor->dtype);

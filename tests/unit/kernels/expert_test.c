@@ -45,6 +45,7 @@ TEST(an_impossible_shape_is_refused) {
         {{0, 8, MU_F32, MU_ACTIVATION_SILU}, "hidden size 0"},
         {{8, MU_MAX_WIDTH + 1, MU_F32, MU_ACTIVATION_SILU}, "inner size 131073"},
         {{8, 8, MU_DTYPE_NONE, MU_ACTIVATION_SILU}, "unknown type"},
+        {{8, 8, MU_F64, MU_ACTIVATION_SILU}, "unknown type 4"},
         {{8, 8, MU_F32, MU_ACTIVATION_RELU + 1}, "unknown activation"},
     };
     MU_SCOPED(mu_compute_drop) mu_compute *compute = NULL;

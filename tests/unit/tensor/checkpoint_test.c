@@ -187,6 +187,8 @@ TEST(experts_must_share_one_plain_dtype) {
                  "its dtype is F8_E4M3");
     assert_fails(try_model(state, (tiny_model){.dtype = "bf16"}), MU_UNIMPLEMENTED,
                  "its dtype is bf16");
+    assert_fails(try_model(state, (tiny_model){.dtype = "I16"}), MU_UNIMPLEMENTED,
+                 "its dtype is I16; experts must be BF16, F16 or F32");
 }
 
 TEST(a_missing_shard_or_index_is_named) {

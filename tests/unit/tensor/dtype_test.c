@@ -94,8 +94,22 @@ TEST(each_type_is_found_by_name_and_converts_whole_arrays) {
     }
 }
 
+TEST(the_types_of_collectives_are_known_but_not_for_experts) {
+    static const struct {
+        const char *name;
+        size_t bytes;
+    } types[] = {{"f64", 8}, {"long double", 16}, {"i8", 1},  {"i16", 2}, {"i32", 4},
+                 {"i64", 8}, {"u8", 1},           {"u16", 2}, {"u32", 4}, {"u64", 8}};
+    for (mu_dtype dtype = MU_F64; dtype <= MU_U64; dtype++) {
+        assert_int_equal(mu_dtype_named(types[dtype - MU_F64].name), dtype);
+        assert_int_equal(mu_dtype_lookup(dtype)->bytes, types[dtype - MU_F64].bytes);
+        assert_int_equal(mu_dtype_lookup(dtype)->integer, dtype >= MU_I8);
+        assert_false(mu_dtype_is_for_experts(dtype));
+    }
+}
+
 TEST(what_is_not_a_type_is_not_found) {
-    assert_int_equal(mu_dtype_named("F64"), MU_DTYPE_NONE);
+    assert_int_equal(mu_dtype_named("F8_E4M3"), MU_DTYPE_NONE);
     assert_null(mu_dtype_lookup(MU_DTYPE_NONE));
     assert_null(mu_dtype_lookup((mu_dtype)-1));
     assert_null(mu_dtype_lookup((mu_dtype)1000));
@@ -107,6 +121,7 @@ int main(void) {
         cmocka_unit_test(between_any_two_halves_the_nearer_wins_and_a_tie_goes_to_the_even_one),
         cmocka_unit_test(infinities_and_nans_stay_what_they_are),
         cmocka_unit_test(each_type_is_found_by_name_and_converts_whole_arrays),
+        cmocka_unit_test(the_types_of_collectives_are_known_but_not_for_experts),
         cmocka_unit_test(what_is_not_a_type_is_not_found),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
