@@ -2,8 +2,12 @@
 #ifndef MU_KERNELS_KERNELS_H
 #define MU_KERNELS_KERNELS_H
 
+#include <float.h>
+#include <string.h>
+
 #include "kernels/sizes.h"
 #include "tensor/manifest.h"
+#include "tensor/op.h"
 
 enum {
     MU_KERNEL_DTYPES = MU_BF16 + 1,
@@ -38,6 +42,16 @@ typedef struct mu_product {
  * MU_PANEL apart in `gate` and `up`, and MU_HALF_PANEL apart in `out`. */
 typedef void (*mu_activate)(const float *gate, const float *up, size_t rows, float *out);
 
+/* Combines two arrays of `bytes` bytes, place by place. `out` may be either of them. */
+typedef void (*mu_fold)(const void *left, const void *right, void *out, size_t bytes);
+
+/* The steps of reducing one type (see reduce.h). */
+typedef struct mu_folds {
+    mu_fold by_op[MU_OPS]; /* the average has none */
+    /* Of floats alone. `out` may be `values`. */
+    void (*divide)(const void *values, size_t divisor, void *out, size_t bytes);
+} mu_folds;
+
 /* Loops that find the limits of the machine, for a benchmark to compare the kernels with. */
 typedef struct mu_probes {
     /* Does nothing but f32 multiply-adds. Returns the count of operations, two for each. */
@@ -54,11 +68,18 @@ typedef struct mu_kernels {
     void (*widen[MU_KERNEL_DTYPES])(const void *values, float *out, size_t count);
     void (*narrow[MU_KERNEL_DTYPES])(const float *values, void *out, size_t count);
     void (*add_scaled)(const float *values, float scale, float *sums, size_t count);
-    mu_probes probes; /* NULL in the reference */
+    mu_folds folds[MU_DTYPES]; /* f16 and bf16 have none */
+    mu_probes probes;          /* NULL in the reference */
 } mu_kernels;
 
 /* Has `product` multiply weights of one type by rows of every type. Fills in its operand, as f32,
  * and its `store_inner`. */
 void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights, mu_product product);
+
+/* The x87's long double has 10 bytes of value, and then whatever the memory held. */
+static inline void mu_clear_padding(long double *value) {
+    const size_t used = LDBL_MANT_DIG == 64 ? 10 : sizeof *value;
+    memset((char *)value + used, 0, sizeof *value - used);
+}
 
 #endif

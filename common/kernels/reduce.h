@@ -16,8 +16,9 @@ typedef struct mu_reduction {
 } mu_reduction;
 
 /* Folds the inputs from first to last, 16-bit floats in f32 with one rounding at the end. Integers
- * wrap. A NaN wins a minimum or a maximum. The type must exist, and so must the operation for it.
- * Safe from any thread. */
+ * wrap. A NaN wins a minimum or a maximum, in which -0 is below 0. A result that is a NaN is C's
+ * NAN, except that a single input is copied as it is. A long double's padding becomes zero.
+ * The type and the operation must pass mu_op_check. Safe from any thread. */
 void mu_reduce(const mu_kernels *kernels, const mu_reduction *reduction);
 
 #endif

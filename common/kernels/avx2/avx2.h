@@ -7,12 +7,14 @@
 void mu_avx2_install_products(mu_kernels *kernels);
 void mu_avx2_install_activations(mu_kernels *kernels);
 void mu_avx2_install_rows(mu_kernels *kernels);
+void mu_avx2_install_folds(mu_kernels *kernels);
 void mu_avx2_install_probes(mu_kernels *kernels);
 
 static inline void mu_avx2_install(mu_kernels *kernels) {
     mu_avx2_install_products(kernels);
     mu_avx2_install_activations(kernels);
     mu_avx2_install_rows(kernels);
+    mu_avx2_install_folds(kernels);
     mu_avx2_install_probes(kernels);
 }
 

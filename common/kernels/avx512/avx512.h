@@ -5,10 +5,12 @@
 #include "kernels/kernels.h"
 
 void mu_avx512_install_products(mu_kernels *kernels);
+void mu_avx512_install_folds(mu_kernels *kernels);
 void mu_avx512_install_probes(mu_kernels *kernels);
 
 static inline void mu_avx512_install(mu_kernels *kernels) {
     mu_avx512_install_products(kernels);
+    mu_avx512_install_folds(kernels);
     mu_avx512_install_probes(kernels);
 }
 

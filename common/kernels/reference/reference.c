@@ -99,4 +99,5 @@ void mu_reference_install(mu_kernels *kernels) {
         kernels->narrow[dtype] = mu_dtype_lookup(dtype)->narrow;
     }
     kernels->add_scaled = add_scaled;
+    mu_reference_install_folds(kernels);
 }

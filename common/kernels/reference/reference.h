@@ -1,9 +1,12 @@
-/* Every kernel in plain C. */
+/* Every kernel in portable C. */
 #ifndef MU_KERNELS_REFERENCE_H
 #define MU_KERNELS_REFERENCE_H
 
 #include "kernels/kernels.h"
 
 void mu_reference_install(mu_kernels *kernels);
+
+/* A part of the above. */
+void mu_reference_install_folds(mu_kernels *kernels);
 
 #endif
