@@ -24,6 +24,13 @@ declare -rA programs=(
     [go]="go"
 )
 
+# Other projects' clients, for the tests. Each set has a folder of its own, and none of the
+# dependencies that it declares, which include NCCL: the 'test' extra has those that it imports.
+declare -rA peers=(
+    [xgboost-3.2]="xgboost==3.2.0 nvflare==2.9.0 tensorboard==2.22.0"
+    [xgboost-2.0]="xgboost==2.0.3"
+)
+
 say() {
     printf '==> %s\n' "$*" >&2
 }
@@ -133,6 +140,10 @@ uv_install() (
     "$venv/bin/uv" pip install --python "$venv/bin/python" --reinstall-package muster-ml "$@"
 )
 
+pip_install() {
+    { uv_install "$@" || "$venv/bin/python" -m pip install "$@"; } >&2
+}
+
 # install_python EXTRA: installs the package, unless nothing that shapes it has changed.
 install_python() {
     create_venv
@@ -140,9 +151,23 @@ install_python() {
     inputs=$(cd "$root" && find pyproject.toml python/build_hook.py proto -type f -exec sha256sum {} + | sort)
     [[ -e $stamp && $(<"$stamp") == "$inputs" ]] && return
     say "Installing the Python package with its '$1' extra"
-    (cd "$root" && { uv_install -e ".[$1]" || "$venv/bin/python" -m pip install -e ".[$1]"; }) >&2 ||
-        die "could not install the Python packages"
+    (cd "$root" && pip_install -e ".[$1]") || die "could not install the Python packages"
     printf '%s\n' "$inputs" >"$stamp"
+}
+
+# Needs the virtual environment.
+install_peers() {
+    local name folder wanted
+    for name in "${!peers[@]}"; do
+        folder=$venv/peers/$name
+        [[ -e $folder/.muster && $(<"$folder/.muster") == "${peers[$name]}" ]] && continue
+        say "Installing ${peers[$name]}"
+        read -ra wanted <<<"${peers[$name]}"
+        rm -rf "$folder"
+        pip_install --no-deps --only-binary :all: --target "$folder" "${wanted[@]}" ||
+            die "could not install ${peers[$name]}"
+        printf '%s\n' "${peers[$name]}" >"$folder/.muster"
+    done
 }
 
 grpcurl_from_conda() {
