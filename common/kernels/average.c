@@ -14,16 +14,17 @@ __extension__ typedef unsigned __int128 uint128;
 #define AVERAGE(name, type, wide)                                                 \
     static void name(const mu_reduction *reduction, size_t first, size_t count) { \
         wide sums[BLOCK_VALUES];                                                  \
-        memset(sums, 0, count * sizeof *sums);                                    \
-        for (size_t input = 0; input < reduction->input_count; input++) {         \
-            const type *values = reduction->inputs[input];                        \
+        const type *values = reduction->inputs[0];                                \
+        for (size_t i = 0; i < count; i++)                                        \
+            sums[i] = (wide)values[first + i];                                    \
+        for (size_t input = 1; input < reduction->input_count; input++) {         \
+            values = reduction->inputs[input];                                    \
             for (size_t i = 0; i < count; i++)                                    \
                 sums[i] += values[first + i];                                     \
         }                                                                         \
         type *out = reduction->out;                                               \
-        wide divisor = (wide)reduction->input_count;                              \
         for (size_t i = 0; i < count; i++)                                        \
-            out[first + i] = (type)(sums[i] / divisor);                           \
+            out[first + i] = (type)(sums[i] / (wide)reduction->input_count);      \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 

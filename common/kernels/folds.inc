@@ -10,82 +10,100 @@
 
 typedef VECTOR_OF(uint64_t) vector;
 
-/* The one loop. `right_step` is 1 for an array, or 0 for one vector to use throughout. */
-MU_TEMPLATE void fold(vector (*combine)(vector, vector), size_t value_bytes, const char *left,
-                      const char *right, size_t right_step, char *out, size_t bytes) {
-    size_t at = 0;
-    for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES) {
-        vector a;
-        vector b;
-        memcpy(&a, left + at, VECTOR_BYTES);
-        memcpy(&b, right + at * right_step, VECTOR_BYTES);
-        vector result = combine(a, b);
-        memcpy(out + at, &result, VECTOR_BYTES);
+/* Loads `bytes`, which is the size of a vector or of one value, at `at`. */
+MU_TEMPLATE vector load(const void *array, size_t at, size_t bytes) {
+    vector whole;
+    uint64_t first = 0;
+    memcpy(bytes == VECTOR_BYTES ? (void *)&whole : &first, (const char *)array + at, bytes);
+    return bytes == VECTOR_BYTES ? whole : (vector){first};
+}
+
+MU_TEMPLATE void store(vector whole, void *array, size_t at, size_t bytes) {
+    uint64_t first = whole[0];
+    memcpy((char *)array + at, bytes == VECTOR_BYTES ? (void *)&whole : &first, bytes);
+}
+
+/* Folds `step` bytes at a time from `at`, for as long as they fit. Returns where it stopped. */
+MU_TEMPLATE size_t fold(vector (*combine)(vector, vector), vector (*finish)(vector),
+                        const void *const *arrays, size_t count, void *out, size_t at, size_t bytes,
+                        size_t step) {
+    for (; bytes - at >= step; at += step) {
+        vector result = load(arrays[0], at, step);
+        for (size_t i = 1; i < count; i++)
+            result = combine(result, load(arrays[i], at, step));
+        store(finish(result), out, at, step);
     }
-    /* What is left goes through the first lane. */
-    for (; at < bytes; at += value_bytes) {
-        uint64_t a = 0;
-        uint64_t b = 0;
-        memcpy(&a, left + at, value_bytes);
-        memcpy(&b, right + at * right_step, value_bytes);
-        uint64_t result = combine((vector){a}, (vector){b})[0];
-        memcpy(out + at, &result, value_bytes);
-    }
+    return at;
 }
 
 /* Lane by lane, `condition ? yes : no`. */
 #define PICK(condition, yes, no) \
     (((vector)(condition) & (vector)(yes)) | (~(vector)(condition) & (vector)(no)))
 
+/* A NaN in `a` or `b` gives all ones, which is a NaN too. `tie` merges the bits of equal values,
+ * which differ only if they are 0 and -0. */
+#define EXTREME(beats, tie) \
+    ((PICK(a beats b, a, b) tie PICK(b beats a, b, a)) | (vector)((a != a) | (b != b)))
+
+static inline vector keep(vector values) {
+    return values;
+}
+
 /* Which NaN arithmetic gives depends on the CPU, and on an order of operands that the compiler may
- * change. So each is replaced. */
-#define NAN_IF(condition, type, value) PICK(condition, (lanes){0} + (type)NAN, value)
-#define SETTLE(type, value) NAN_IF((value) != (value), type, value)
+ * change. So these replace each with the same one. */
+static inline vector settle_f32(vector values) {
+    VECTOR_OF(float) lanes = (VECTOR_OF(float))values;
+    return PICK(lanes == lanes, lanes, (VECTOR_OF(float)){0} + NAN);
+}
 
-/* `tie` merges the bits of equal values, which differ only if they are 0 and -0. */
-#define EXTREME(type, beats, tie) \
-    NAN_IF((a != a) | (b != b), type, PICK(a beats b, a, b) tie PICK(b beats a, b, a))
+static inline vector settle_f64(vector values) {
+    VECTOR_OF(double) lanes = (VECTOR_OF(double))values;
+    return PICK(lanes == lanes, lanes, (VECTOR_OF(double)){0} + (double)NAN);
+}
 
-/* Defines `name`_lanes, which gives `result` for the vectors `a` and `b` of `type`. */
-#define LANES(name, type, result)                                  \
-    static inline vector name##_lanes(vector left, vector right) { \
-        typedef VECTOR_OF(type) lanes;                             \
-        lanes a = (lanes)left;                                     \
-        lanes b = (lanes)right;                                    \
-        return (vector)(result);                                   \
+/* Defines the mu_fold whose step is `result`, of the vectors `a` and `b` of `type`. What is left of
+ * a vector goes through the first lane. */
+#define FOLD(name, type, finish, result)                                                   \
+    static inline vector name##_step(vector left, vector right) {                          \
+        VECTOR_OF(type) a = (VECTOR_OF(type))left;                                         \
+        VECTOR_OF(type) b = (VECTOR_OF(type))right;                                        \
+        return (vector)(result);                                                           \
+    }                                                                                      \
+    static void name(const void *const *arrays, size_t count, void *out, size_t bytes) {   \
+        size_t at = fold(name##_step, finish, arrays, count, out, 0, bytes, VECTOR_BYTES); \
+        fold(name##_step, finish, arrays, count, out, at, bytes, sizeof(type));            \
     }
 
-#define FOLD(name, type, result)                                                     \
-    LANES(name, type, result)                                                        \
-    static void name(const void *left, const void *right, void *out, size_t bytes) { \
-        fold(name##_lanes, sizeof(type), left, right, 1, out, bytes);                \
-    }
-
+/* A settled NaN comes through a division unchanged. */
 #define DIVIDE(name, type)                                                          \
-    LANES(name, type, SETTLE(type, a / b))                                          \
-    static void name(const void *values, size_t divisor, void *out, size_t bytes) { \
-        VECTOR_OF(type) divisors = (VECTOR_OF(type)){0} + (type)divisor;            \
-        fold(name##_lanes, sizeof(type), values, (char *)&divisors, 0, out, bytes); \
+    static void name(void *values, size_t divisor, size_t bytes) {                  \
+        size_t at = 0;                                                              \
+        for (; bytes - at >= VECTOR_BYTES; at += VECTOR_BYTES) {                    \
+            VECTOR_OF(type) sums = (VECTOR_OF(type))load(values, at, VECTOR_BYTES); \
+            store((vector)(sums / (type)divisor), values, at, VECTOR_BYTES);        \
+        }                                                                           \
+        for (; at < bytes; at += sizeof(type))                                      \
+            ((type *)values)[at / sizeof(type)] /= (type)divisor;                   \
     }
 
-#define FLOAT_FOLDS(name, type)                     \
-    FOLD(sum_##name, type, SETTLE(type, a + b))     \
-    FOLD(product_##name, type, SETTLE(type, a * b)) \
-    FOLD(min_##name, type, EXTREME(type, <, |))     \
-    FOLD(max_##name, type, EXTREME(type, >, &))     \
+#define FLOAT_FOLDS(name, type)                          \
+    FOLD(sum_##name, type, settle_##name, a + b)         \
+    FOLD(product_##name, type, settle_##name, (a * b))   \
+    FOLD(min_##name, type, settle_##name, EXTREME(<, |)) \
+    FOLD(max_##name, type, settle_##name, EXTREME(>, &)) \
     DIVIDE(divide_##name, type)
 
 /* Signed sums and products are the unsigned ones, which wrap. */
-#define INTEGER_FOLDS(bits)                              \
-    FOLD(sum_##bits, uint##bits##_t, a + b)              \
-    FOLD(product_##bits, uint##bits##_t, (a * b))        \
-    FOLD(and_##bits, uint##bits##_t, (a & b))            \
-    FOLD(or_##bits, uint##bits##_t, a | b)               \
-    FOLD(xor_##bits, uint##bits##_t, a ^ b)              \
-    FOLD(min_i##bits, int##bits##_t, PICK(a < b, a, b))  \
-    FOLD(max_i##bits, int##bits##_t, PICK(a > b, a, b))  \
-    FOLD(min_u##bits, uint##bits##_t, PICK(a < b, a, b)) \
-    FOLD(max_u##bits, uint##bits##_t, PICK(a > b, a, b))
+#define INTEGER_FOLDS(bits)                                    \
+    FOLD(sum_##bits, uint##bits##_t, keep, a + b)              \
+    FOLD(product_##bits, uint##bits##_t, keep, (a * b))        \
+    FOLD(and_##bits, uint##bits##_t, keep, (a & b))            \
+    FOLD(or_##bits, uint##bits##_t, keep, a | b)               \
+    FOLD(xor_##bits, uint##bits##_t, keep, a ^ b)              \
+    FOLD(min_i##bits, int##bits##_t, keep, PICK(a < b, a, b))  \
+    FOLD(max_i##bits, int##bits##_t, keep, PICK(a > b, a, b))  \
+    FOLD(min_u##bits, uint##bits##_t, keep, PICK(a < b, a, b)) \
+    FOLD(max_u##bits, uint##bits##_t, keep, PICK(a > b, a, b))
 
 FLOAT_FOLDS(f32, float)
 FLOAT_FOLDS(f64, double)

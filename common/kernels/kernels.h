@@ -42,14 +42,13 @@ typedef struct mu_product {
  * MU_PANEL apart in `gate` and `up`, and MU_HALF_PANEL apart in `out`. */
 typedef void (*mu_activate)(const float *gate, const float *up, size_t rows, float *out);
 
-/* Combines two arrays of `bytes` bytes, place by place. `out` may be either of them. */
-typedef void (*mu_fold)(const void *left, const void *right, void *out, size_t bytes);
+/* Combines `count` arrays of `bytes` bytes, from first to last. `out` may be any of them. */
+typedef void (*mu_fold)(const void *const *arrays, size_t count, void *out, size_t bytes);
 
 /* The steps of reducing one type (see reduce.h). */
 typedef struct mu_folds {
-    mu_fold by_op[MU_OPS]; /* the average has none */
-    /* Of floats alone. `out` may be `values`. */
-    void (*divide)(const void *values, size_t divisor, void *out, size_t bytes);
+    mu_fold by_op[MU_OPS];                                      /* the average has none */
+    void (*divide)(void *values, size_t divisor, size_t bytes); /* of floats alone */
 } mu_folds;
 
 /* Loops that find the limits of the machine, for a benchmark to compare the kernels with. */

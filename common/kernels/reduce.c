@@ -9,6 +9,11 @@
 
 #define BLOCK_BYTES (8 * MU_KIB)
 
+enum {
+    /* How many arrays a fold reads side by side. One alone leaves memory idle. */
+    STREAMS = 8
+};
+
 typedef union block {
     alignas(64) float floats[BLOCK_BYTES / sizeof(float)];
     long double longs[BLOCK_BYTES / sizeof(long double)];
@@ -26,15 +31,21 @@ static void reduce_block(const mu_kernels *kernels, const mu_reduction *reductio
                          size_t bytes) {
     const mu_folds *folds = &kernels->folds[reduction->dtype];
     mu_fold fold = fold_of(folds, reduction->op);
-    size_t last = reduction->input_count - 1;
     void *out = (char *)reduction->out + offset;
     block running;
-    const void *left = input_at(reduction, 0, offset);
-    for (size_t input = 1; input < last; input++, left = &running)
-        fold(left, input_at(reduction, input, offset), &running, bytes);
-    fold(left, input_at(reduction, last, offset), out, bytes);
+    const void *arrays[STREAMS];
+    size_t count = 0;
+    for (size_t input = 0; input < reduction->input_count; input++) {
+        if (count == STREAMS) {
+            fold(arrays, count, &running, bytes);
+            arrays[0] = &running;
+            count = 1;
+        }
+        arrays[count++] = input_at(reduction, input, offset);
+    }
+    fold(arrays, count, out, bytes);
     if (reduction->op == MU_OP_AVERAGE)
-        folds->divide(out, reduction->input_count, out, bytes);
+        folds->divide(out, reduction->input_count, bytes);
 }
 
 static void reduce_block_in_f32(const mu_kernels *kernels, const mu_reduction *reduction,
@@ -47,10 +58,10 @@ static void reduce_block_in_f32(const mu_kernels *kernels, const mu_reduction *r
     kernels->widen[reduction->dtype](input_at(reduction, 0, offset), running.floats, count);
     for (size_t input = 1; input < reduction->input_count; input++) {
         kernels->widen[reduction->dtype](input_at(reduction, input, offset), next.floats, count);
-        fold(&running, &next, &running, count * sizeof(float));
+        fold((const void *[]){&running, &next}, 2, &running, count * sizeof(float));
     }
     if (reduction->op == MU_OP_AVERAGE)
-        folds->divide(&running, reduction->input_count, &running, count * sizeof(float));
+        folds->divide(&running, reduction->input_count, count * sizeof(float));
     kernels->narrow[reduction->dtype](running.floats, (char *)reduction->out + offset, count);
 }
 

@@ -246,7 +246,9 @@ TEST(one_input_is_copied) {
 }
 
 TEST(many_inputs_fold_in_rank_order) {
-    check_every_kind((shape){256, 67, 100});
+    for (size_t inputs = 5; inputs <= 17; inputs++)
+        check_every_kind((shape){inputs, 67, inputs - 1});
+    check_every_kind((shape){256, 67, 0});
 }
 
 static void assert_reduces(mu_reduction asked, const void *expected) {
