@@ -71,12 +71,6 @@ def service_of(cluster, daemon):
     return "Coordinator" if daemon is cluster.coordinator else "Worker"
 
 
-def exec_fields(rows, model="", expert=0):
-    """An Exec of one float32 row through one expert of layer 0."""
-    tensor = {"dtype": "DATA_TYPE_F32", "shape": rows.shape, "data": rows.tobytes()}
-    return {"model": model, "rows": tensor, "pair_rows": [0], "pair_experts": [expert]}
-
-
 class ExecStream:
     """An ExecStream that stays open between requests."""
 

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import muster
-from callers import ExecStream, call, claims_of, exec_fields, login, member_id, refusal
+from callers import ExecStream, call, claims_of, login, member_id, refusal
 from harness import PATIENCE, wait_until
+from raw import exec_fields
 
-REQUEST = exec_fields(np.ones((1, 32), np.float32))
+REQUEST = exec_fields(0, np.ones((1, 32)), [(0, 0)])
 
 
 @pytest.fixture

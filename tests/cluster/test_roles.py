@@ -15,7 +15,6 @@ from callers import (
     call,
     certify,
     channel_to,
-    exec_fields,
     login,
     new_key,
     nobody,
@@ -25,6 +24,7 @@ from callers import (
 from checkpoints import Checkpoint
 from harness import PATIENCE, Cluster
 from muster import _wire
+from raw import exec_fields
 
 # "scoped" is a client confined to a model. This is not derived from the protos, on purpose: a new
 # method, or a change of who may call one, fails until it is repeated here.
@@ -192,16 +192,19 @@ def scoped(request, cluster, tmp_path):
 def test_a_scoped_client_runs_only_its_model(cluster, checkpoints, scoped, service):
     daemon = daemon_of(cluster, service)
     for name in ("mine", ""):
-        reply = call(cluster, daemon, scoped, "Exec", **exec_fields(ROW, name))
+        reply = call(cluster, daemon, scoped, "Exec", **exec_fields(0, ROW, [(0, 0)], model=name))
         expected = checkpoints["mine"].exec(0, ROW, [(0, 0)])[0]
         np.testing.assert_allclose(np.frombuffer(reply.output.data, "f4"), expected, atol=1e-5)
     for name in ("other", "no such model"):
         with pytest.raises(muster.PermissionDeniedError, match="confined to model 'mine'"):
-            call(cluster, daemon, scoped, "Exec", **exec_fields(ROW, name))
+            call(cluster, daemon, scoped, "Exec", **exec_fields(0, ROW, [(0, 0)], model=name))
 
     stream = ExecStream(cluster, daemon, scoped)
-    assert stream.exec(**exec_fields(ROW, "mine")).error_message == ""
-    assert "confined to model 'mine'" in stream.exec(**exec_fields(ROW, "other")).error_message
+    assert stream.exec(**exec_fields(0, ROW, [(0, 0)], model="mine")).error_message == ""
+    assert (
+        "confined to model 'mine'"
+        in stream.exec(**exec_fields(0, ROW, [(0, 0)], model="other")).error_message
+    )
     stream.close()
 
 
@@ -221,7 +224,9 @@ def test_a_scoped_client_sees_only_its_model(cluster, scoped):
 @either_daemon
 def test_an_error_tells_a_scoped_client_of_no_other_model(cluster, service):
     token = cluster.token("client", "--model", "absent")
-    error = refusal(cluster, daemon_of(cluster, service), token, "Exec", **exec_fields(ROW))
+    error = refusal(
+        cluster, daemon_of(cluster, service), token, "Exec", **exec_fields(0, ROW, [(0, 0)])
+    )
     assert isinstance(error, muster.NotFoundError)
     assert "other" not in error.message
 
@@ -231,7 +236,13 @@ def test_a_job_is_not_the_model_of_the_same_name(cluster, service):
     token = cluster.token("client", "--job", "mine", "--rank", "2")
     for name in ("mine", ""):
         with pytest.raises(muster.PermissionDeniedError, match="confined to job 'mine' rank 2"):
-            call(cluster, daemon_of(cluster, service), token, "Exec", **exec_fields(ROW, name))
+            call(
+                cluster,
+                daemon_of(cluster, service),
+                token,
+                "Exec",
+                **exec_fields(0, ROW, [(0, 0)], model=name),
+            )
 
 
 @pytest.mark.parametrize("way", ["absolute", "dots", "linked folder", "linked weights"])
