@@ -50,6 +50,7 @@ mu_status mu_connect(const mu_connect_options *options, mu_cluster **out) {
     mu_connection *connection = &cluster->connection;
     MU_TRY(mu_connection_open(&settings, connection));
     MU_TRY(mu_router_create(connection->engine, &connection->credentials, &cluster->router));
+    mu_router_follow(cluster->router, connection->channel);
     *out = MU_TAKE(cluster);
     return MU_OK;
 }

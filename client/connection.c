@@ -53,7 +53,8 @@ mu_status mu_connection_open(const mu_connect_options *options, mu_connection *o
     if (credentials->addresses.count == 0)
         MU_TRY(mu_strings_add(&credentials->addresses, "127.0.0.1"));
     MU_TRY(mu_engine_create(&out->engine));
-    return mu_dial_wait(out->engine, credentials, mu_connection_deadline(out), &out->channel);
+    return mu_dial_wait(out->engine, credentials, MU_DIAL_PROXY_FIRST, mu_connection_deadline(out),
+                        &out->channel);
 }
 
 void mu_connection_close(mu_connection *connection) {
@@ -93,6 +94,7 @@ mu_status mu_connection_load_model(mu_connection *connection, const char *path,
         MU_PB(load_model_request, .path = (char *)path, .name = (char *)options->name,
               .replicas = options->replicas);
     model_load load = {.options = options};
+    MU_TRY(mu_channel_wake(connection->channel, mu_connection_deadline(connection)));
     MU_TRY(mu_rpc_coordinator_load_model_start(connection->channel, &request,
                                                mu_now() + LOAD_TIMEOUT, on_progress, &load, NULL));
     while (!load.ended)

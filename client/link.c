@@ -8,6 +8,7 @@
 struct mu_link {
     mu_engine *engine;
     const mu_credentials *credentials;
+    const mu_channel *model;
     char worker_id[MU_ID_SIZE];
     mu_address_text address;
     mu_channel *channel;
@@ -18,9 +19,9 @@ struct mu_link {
 };
 
 mu_status mu_link_create(mu_engine *engine, const mu_credentials *credentials,
-                         const char *worker_id, mu_link **out) {
+                         const mu_channel *model, const char *worker_id, mu_link **out) {
     MU_TRY(MU_NEW(*out));
-    **out = (mu_link){.engine = engine, .credentials = credentials};
+    **out = (mu_link){.engine = engine, .credentials = credentials, .model = model};
     MU_SET_TEXT((*out)->worker_id, worker_id);
     mu_list_init(&(*out)->waiting);
     return MU_OK;
@@ -68,11 +69,15 @@ void mu_link_break(mu_link *link, mu_status failure) {
 static void on_stream(void *context, mu_status status, const mu_exec_reply *reply);
 
 static mu_status connect_stream(mu_link *link) {
-    bool to_worker = *link->worker_id;
+    const char *worker = *link->worker_id ? link->worker_id : NULL;
+    const char *address = link->address.text;
     disconnect(link);
-    MU_TRY(mu_channel_open(link->engine, link->credentials, to_worker ? link->worker_id : NULL,
-                           link->address.text, &link->channel));
-    return (to_worker ? mu_rpc_worker_exec_stream_start : mu_rpc_coordinator_exec_stream_start)(
+    if (link->model)
+        MU_TRY(mu_channel_open_beside(link->model, link->engine, link->credentials, worker, address,
+                                      &link->channel));
+    else
+        MU_TRY(mu_channel_open(link->engine, link->credentials, worker, address, &link->channel));
+    return (worker ? mu_rpc_worker_exec_stream_start : mu_rpc_coordinator_exec_stream_start)(
         link->channel, MU_NEVER, on_stream, link, &link->stream);
 }
 

@@ -18,9 +18,10 @@ typedef struct mu_leg {
     mu_list entry;
 } mu_leg;
 
-/* An empty `worker_id` means the coordinator. `credentials` must outlive the link. */
+/* An empty `worker_id` means the coordinator. It connects beside `model`, or directly if that is
+ * NULL. `model` and `credentials` must outlive the link. */
 MU_MUST_USE mu_status mu_link_create(mu_engine *engine, const mu_credentials *credentials,
-                                     const char *worker_id, mu_link **out);
+                                     const mu_channel *model, const char *worker_id, mu_link **out);
 
 /* No leg may be waiting. */
 void mu_link_destroy(mu_link *link);

@@ -7,6 +7,7 @@
 struct mu_router {
     mu_engine *engine;
     const mu_credentials *credentials;
+    const mu_channel *model;
     mu_link **links;
     size_t link_count, link_capacity;
 };
@@ -36,6 +37,10 @@ mu_status mu_router_create(mu_engine *engine, const mu_credentials *credentials,
     return MU_OK;
 }
 
+void mu_router_follow(mu_router *router, const mu_channel *model) {
+    router->model = model;
+}
+
 void mu_router_destroy(mu_router *router) {
     for (size_t i = 0; i < router->link_count; i++)
         mu_link_break(router->links[i], MU_ERROR(MU_UNAVAILABLE, "the router is shutting down"));
@@ -56,7 +61,7 @@ static mu_status link_to(mu_router *router, const char *worker_id, mu_link **out
     if ((*out = find_link(router, worker_id)))
         return MU_OK;
     MU_TRY(MU_RESERVE(router->links, router->link_capacity, router->link_count + 1));
-    MU_TRY(mu_link_create(router->engine, router->credentials, worker_id, out));
+    MU_TRY(mu_link_create(router->engine, router->credentials, router->model, worker_id, out));
     router->links[router->link_count++] = *out;
     return MU_OK;
 }

@@ -16,6 +16,10 @@ typedef void (*mu_routing_done)(void *context, const mu_exec_reply *reply);
 MU_MUST_USE mu_status mu_router_create(mu_engine *engine, const mu_credentials *credentials,
                                        mu_router **out);
 
+/* Has the router connect beside `model`, which must outlive it, and so through the same proxy. For
+ * before its first Exec. */
+void mu_router_follow(mu_router *router, const mu_channel *model);
+
 /* Fails the routings that still wait for a worker. */
 void mu_router_destroy(mu_router *router);
 MU_DEFINE_DROP(mu_router, mu_router_destroy);

@@ -18,7 +18,7 @@ static mu_status check_role(const char *what, const mu_credentials *credentials)
 
 static mu_status try_to_enroll(mu_engine *engine, mu_credentials *credentials) {
     MU_SCOPED(mu_channel_drop) mu_channel *channel = NULL;
-    MU_TRY(mu_dial_wait(engine, credentials, mu_now() + ATTEMPT_TIMEOUT, &channel));
+    MU_TRY(mu_dial_wait(engine, credentials, MU_DIAL_DIRECT, mu_now() + ATTEMPT_TIMEOUT, &channel));
     return mu_enroll(channel, mu_now() + ATTEMPT_TIMEOUT, credentials);
 }
 

@@ -3,5 +3,5 @@ set_source_files_properties(${services} PROPERTIES GENERATED ON)
 
 add_library(mu_rpc STATIC
   call.c channel.c control.c core.c dial.c engine.c exec.c health.c outbox.c payload.c protocol.c
-  reflection.c request.c runner.c server.c ${services})
+  proxy.c reflection.c request.c runner.c server.c ${services})
 target_link_libraries(mu_rpc PUBLIC mu_tensor mu_trust PRIVATE gRPC::core)

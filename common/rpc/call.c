@@ -2,6 +2,10 @@
 
 #include "rpc/channel_private.h"
 #include "rpc/outbox.h"
+#include "services.h"
+
+/* One that finds the connection dead, and the two that channel.h asks for. */
+#define WAKING_TRIES 3
 
 /* Where mu_call_wait collects the outcome. */
 typedef struct waiter {
@@ -179,6 +183,7 @@ mu_status mu_call_start(mu_channel *channel, const mu_method *method, const void
         MU_TRY(mu_outbox_push(&created->outbox, method->request, request));
 
     mu_call *call = MU_TAKE(created);
+    channel->used = true;
     mu_list_append(&channel->calls, &call->link);
     call->core = grpc_channel_create_call(channel->core, NULL, 0, mu_engine_queue(call->engine),
                                           grpc_slice_from_static_string(method->path), NULL,
@@ -219,8 +224,8 @@ void mu_channel_abandon_calls(mu_channel *channel) {
         mu_call_abandon(MU_OWNER(at, mu_call, link));
 }
 
-mu_status mu_call_wait(mu_channel *channel, const mu_method *method, const void *request,
-                       mu_time deadline, void **reply) {
+static mu_status await_reply(mu_channel *channel, const mu_method *method, const void *request,
+                             mu_time deadline, void **reply) {
     waiter outcome = {0};
     mu_call *call = NULL;
     MU_TRY(mu_call_start(channel, method, request, deadline, NULL, NULL, &call));
@@ -229,4 +234,24 @@ mu_status mu_call_wait(mu_channel *channel, const mu_method *method, const void 
         mu_engine_step(channel->engine, MU_NEVER);
     *reply = outcome.reply;
     return outcome.status;
+}
+
+mu_status mu_channel_wake(mu_channel *channel, mu_time deadline) {
+    if (!channel->used)
+        return MU_OK;
+    for (int tries = 1;; tries++) {
+        void *reply = NULL;
+        mu_status status = await_reply(channel, &mu_rpc_health_v1_health_check,
+                                       &MU_PB(health_check_request), deadline, &reply);
+        mu_pb_drop(&reply);
+        if (status.code != MU_UNAVAILABLE || tries == WAKING_TRIES)
+            return status;
+        mu_channel_renew(channel);
+    }
+}
+
+mu_status mu_call_wait(mu_channel *channel, const mu_method *method, const void *request,
+                       mu_time deadline, void **reply) {
+    MU_TRY(mu_channel_wake(channel, deadline));
+    return await_reply(channel, method, request, deadline, reply);
 }

@@ -11,12 +11,12 @@
 typedef struct mu_channel mu_channel;
 
 /* Copies what it needs. The peer must prove to be the worker `worker_id`, or the coordinator if
- * that is NULL. */
+ * that is NULL. It uses no proxy: dialling finds one that does. */
 MU_MUST_USE mu_status mu_channel_open(mu_engine *engine, const mu_credentials *credentials,
                                       const char *worker_id, const char *address, mu_channel **out);
 
-/* A new connection by the same kind of route as `model`, which is only read and may belong to
- * another thread's engine. A NULL `address` is the model's own. */
+/* A new connection that goes through `model`'s proxy, if it has one and `address` is not exempt.
+ * A NULL `address` is the model's own. The model is only read, and may belong to another thread. */
 MU_MUST_USE mu_status mu_channel_open_beside(const mu_channel *model, mu_engine *engine,
                                              const mu_credentials *credentials,
                                              const char *worker_id, const char *address,

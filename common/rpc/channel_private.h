@@ -1,19 +1,32 @@
-/* What a channel shares with its calls. */
+/* What a channel shares with its calls, and with dialling. */
 #ifndef MU_RPC_CHANNEL_PRIVATE_H
 #define MU_RPC_CHANNEL_PRIVATE_H
 
 #include "base/address.h"
 #include "rpc/channel.h"
 #include "rpc/core.h"
+#include "rpc/proxy.h"
 
 struct mu_channel {
     mu_engine *engine;
     grpc_channel *core;
+    grpc_channel_credentials *tls;
+    char worker_id[MU_ID_SIZE]; /* empty for the coordinator */
     mu_address_text address;
-    char peer[MU_ID_SIZE + 16]; /* for messages: "worker w-1" */
-    char *authorization;        /* NULL unless it presents a token */
+    mu_proxy proxy;
+    char *authorization; /* NULL unless it presents a token */
+    bool used;           /* it has carried a call */
     mu_list calls;
 };
+
+/* mu_channel_open, by way of `proxy`, which it copies. */
+MU_MUST_USE mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
+                                              const mu_credentials *credentials,
+                                              const char *worker_id, const mu_address *address,
+                                              mu_channel **out);
+
+/* Later calls get a new connection, and wait out no back-off. */
+void mu_channel_renew(mu_channel *channel);
 
 void mu_channel_abandon_calls(mu_channel *channel);
 

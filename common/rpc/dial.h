@@ -6,19 +6,24 @@
 
 typedef struct mu_dial mu_dial;
 
+typedef enum mu_dial_routes {
+    MU_DIAL_DIRECT,
+    MU_DIAL_PROXY_FIRST /* each address through the environment's proxy, if any, and then without */
+} mu_dial_routes;
+
 /* Takes `channel`, which is NULL after a failure. The dial is gone by then. */
 typedef void (*mu_dial_done)(void *context, mu_status status, mu_channel *channel);
 
-/* Tries the addresses in `credentials`, which must outlive the dial. Each gets a short head start
- * on the next, so one that leads nowhere costs little. The first to prove itself wins, and is sent
- * no secret before that. */
+/* Tries the addresses in `credentials`, which must outlive the dial, with no proxy. Each gets a
+ * short head start on the next, so one that leads nowhere costs little. The first to prove itself
+ * wins, and is sent no secret before that. */
 MU_MUST_USE mu_status mu_dial_start(mu_engine *engine, const mu_credentials *credentials,
                                     mu_time deadline, mu_dial_done done, void *context,
                                     mu_dial **out);
 void mu_dial_abandon(mu_dial *dial);
 
-/* The same, stepping the engine until it is over. */
+/* The same by `routes`, stepping the engine until it is over. */
 MU_MUST_USE mu_status mu_dial_wait(mu_engine *engine, const mu_credentials *credentials,
-                                   mu_time deadline, mu_channel **out);
+                                   mu_dial_routes routes, mu_time deadline, mu_channel **out);
 
 #endif

@@ -2,25 +2,30 @@
 
 import math
 import queue
+import re
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import grpc
 from grpc import StatusCode
 
-from muster import _wire
+from muster import _proxy, _wire
 from muster._credentials import Credentials
 from muster._errors import (
     DeadlineExceededError,
     InvalidArgumentError,
     MusterError,
     UnauthenticatedError,
+    UnavailableError,
     error_for,
 )
 
 _MAX_MESSAGE_BYTES = 640 << 20
 _KEEPALIVE_MS = 20_000
 _HEAD_START = 0.25
+_HEALTH_CHECK = "grpc.health.v1.Health/Check"
+_WAKING_TRIES = 3
 _LONGEST_TIMEOUT = 30 * 86400.0  # fits ExecRequest.timeout_ms
 
 _OPTIONS = (
@@ -28,7 +33,6 @@ _OPTIONS = (
     ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
     # A new channel must not inherit another's dead connection.
     ("grpc.use_local_subchannel_pool", 1),
-    # http_proxy would apply even to the machine next door.
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     ("grpc.service_config_disable_resolution", 1),
@@ -36,6 +40,7 @@ _OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
     ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
 )
 
@@ -44,18 +49,37 @@ _STRANGER = (
     "cluster"
 )
 
-# What gRPC's own message contains, and what that means.
+# What gRPC's own message contains, what that means, and what it means through a proxy.
 _CAUSES = (
-    ("certificate verify failed", StatusCode.UNAUTHENTICATED, _STRANGER),
-    ("is not in peer certificate", StatusCode.UNAVAILABLE, "another member answers there"),
-    ("hostname verification", StatusCode.UNAVAILABLE, "another member answers there"),
-    ("connection refused", StatusCode.UNAVAILABLE, "connection refused"),
-    ("dns resolution failed", StatusCode.UNAVAILABLE, "the name does not resolve"),
-    ("errors resolving", StatusCode.UNAVAILABLE, "the name does not resolve"),
-    ("wrong version number", StatusCode.UNAVAILABLE, "what answers there does not speak TLS"),
-    ("socket closed", StatusCode.UNAVAILABLE, "the connection was closed"),
-    ("connection reset", StatusCode.UNAVAILABLE, "the connection was reset"),
+    ("certificate verify failed", _STRANGER, f"{_STRANGER}, unless the proxy intercepts TLS"),
+    ("is not in peer certificate", "another member answers there", None),
+    ("hostname verification", "another member answers there", None),
+    ("connection refused", "connection refused", "the proxy refused the connection"),
+    ("network is unreachable", "there is no route", "there is no route to the proxy"),
+    ("no route to host", "there is no route", "there is no route to the proxy"),
+    ("dns resolution failed", "the name does not resolve", "the proxy's name does not resolve"),
+    ("errors resolving", "the name does not resolve", "the proxy's name does not resolve"),
+    ("wrong version number", "what answers there does not speak TLS", None),
+    ("socket closed", "the connection was closed", None),
+    ("connection reset", "the connection was reset", None),
 )
+
+_HTTP_STATUSES = {
+    "401": "it wants a valid user name and password",
+    "403": "it forbids that host or port",
+    "407": "it wants a valid user name and password",
+}
+
+
+def _cause_of(details: str, proxied: bool) -> str:
+    if refusal := re.search(r"HTTP proxy returned response code (\d+)", details):
+        meaning = _HTTP_STATUSES.get(refusal[1], "it could not connect")
+        return f"the proxy answered {refusal[1]}: {meaning}"
+    text = details.lower().replace("_", " ")
+    for symptom, cause, proxied_cause in _CAUSES:
+        if symptom in text:
+            return proxied_cause if proxied and proxied_cause else cause
+    return details
 
 
 def check_timeout(timeout: float) -> float:
@@ -74,23 +98,36 @@ class Channel:
         address: str,
         role: str = "coordinator",
         worker_id: str | None = None,
+        proxy: _proxy.Proxy | None = None,
     ) -> None:
         tls = grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.certificate)
         member = f"{worker_id}.{role}" if worker_id else role
-        name = ("grpc.ssl_target_name_override", f"{member}.muster.internal")
-        self.core = grpc.secure_channel(f"dns:///{address}", tls, (name, *_OPTIONS))
+        options = [("grpc.ssl_target_name_override", f"{member}.muster.internal"), *_OPTIONS]
         self.address = address
         self.peer = f"worker {worker_id} at {address}" if worker_id else f"the {role} at {address}"
+        if proxy:
+            # What gRPC itself makes of grpc.http_proxy. Given that, it would first read no_proxy
+            # its own way, which varies by release, and would refuse an "@" in a password.
+            options.append(("grpc.http_connect_server", address))
+            if proxy.header:
+                options.append(("grpc.http_connect_headers", proxy.header))
+            self.peer += f" through the proxy {proxy.address} ({proxy.variable})"
+        self.core = grpc.secure_channel(
+            f"dns:///{proxy.address if proxy else address}", tls, options
+        )
         token = credentials.token
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._credentials = credentials
+        self._proxy = proxy
+        self._used = False
         self._closed = False
 
     def beside(self, address: str | None = None, worker_id: str | None = None) -> "Channel":
-        """A new connection by the same kind of route: to a worker, or else to the coordinator.
-        `address` defaults to this channel's."""
+        """A new connection to a worker, or else to the coordinator, through this one's proxy if it
+        has one and `address` is not exempt. `address` defaults to this channel's."""
         role = "worker" if worker_id else "coordinator"
-        return Channel(self._credentials, address or self.address, role, worker_id)
+        proxy = None if self._proxy and address and _proxy.exempts(address) else self._proxy
+        return Channel(self._credentials, address or self.address, role, worker_id, proxy)
 
     def close(self) -> None:
         self._closed = True
@@ -102,6 +139,7 @@ class Channel:
         method = _wire.Method(name)
         if isinstance(request, dict):
             request = method.request(**request).SerializeToString()
+        self._used = True
         try:
             stub = getattr(self.core, kind)(method.path, None, method.reply.FromString)
             begin = stub.future if kind == "unary_unary" else stub
@@ -111,9 +149,24 @@ class Channel:
                 raise self.closed_error() from None
             raise
 
-    def call(self, name: str, timeout: float, /, **fields: Any) -> Any:
-        """Makes a unary call, such as call("Coordinator/GetModel", 10, name="m")."""
-        call = self.start(name, fields, timeout, "unary_unary")
+    def wake(self, timeout: float) -> float:
+        """Makes sure that a channel that has lain idle has a live connection, and returns what is
+        left of `timeout`. A cut is often noticed only by the next call, which then cannot tell
+        whether it was served; this spends a health check on finding out, so that no other call
+        need be repeated."""
+        deadline = time.monotonic() + timeout
+        for tries_left in reversed(range(_WAKING_TRIES if self._used else 0)):
+            check = self.start(_HEALTH_CHECK, {}, deadline - time.monotonic(), "unary_unary")
+            try:
+                self.result(check, timeout)
+                break
+            except UnavailableError:
+                if not tries_left:
+                    raise
+        return deadline - time.monotonic()
+
+    def result(self, call: Any, timeout: float) -> Any:
+        """Waits for the reply to a unary call, from `start`."""
         try:
             return call.result()
         except grpc.RpcError as error:
@@ -121,9 +174,13 @@ class Channel:
         finally:
             call.cancel()
 
+    def call(self, name: str, timeout: float, /, **fields: Any) -> Any:
+        """Makes a unary call, such as call("Coordinator/GetModel", 10, name="m")."""
+        return self.result(self.start(name, fields, self.wake(timeout), "unary_unary"), timeout)
+
     def replies(self, name: str, timeout: float, /, **fields: Any) -> Iterator[Any]:
         """Makes a call that has a stream of replies."""
-        call = self.start(name, fields, timeout, "unary_stream")
+        call = self.start(name, fields, self.wake(timeout), "unary_stream")
         try:
             yield from call
         except grpc.RpcError as error:
@@ -147,37 +204,61 @@ class Channel:
             return self.late_error(waited)
         if code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED, StatusCode.UNKNOWN):
             return error_for(code, f"{self.peer}: {details}")
-        text = details.lower().replace("_", " ")
-        code, cause = next(
-            ((meaning, cause) for symptom, meaning, cause in _CAUSES if symptom in text),
-            (StatusCode.UNAVAILABLE, details),
-        )
-        return error_for(code, f"cannot reach {self.peer}: {cause}")
+        cause = _cause_of(details, self._proxy is not None)
+        error = UnauthenticatedError if cause.startswith(_STRANGER) else UnavailableError
+        return error(f"cannot reach {self.peer}: {cause}")
 
 
-def dial(credentials: Credentials, timeout: float) -> Channel:
-    """The first of the coordinator's addresses to answer. Each has a head start on the next."""
-    untried = list(credentials.addresses)
-    checks: dict[Any, Channel] = {}
+def _sum_up(routes: list[tuple[str, bool]], failures: dict[int, MusterError]) -> MusterError:
+    """The best failure through the proxy and the best without it, unless an attempt got far enough
+    to meet a stranger."""
+    best: dict[bool, MusterError] = {}
+    for index, (_, proxied) in enumerate(routes):
+        if isinstance(failures[index], UnauthenticatedError):
+            return failures[index]
+        best.setdefault(proxied, failures[index])
+    if True not in best:
+        return best[False]
+    return error_for(
+        best[True].code, f"{best[True].message}; without the proxy, {best[False].message}"
+    )
+
+
+def dial(credentials: Credentials, timeout: float, role: str = "coordinator") -> Channel:
+    """The first route to answer: each address through the environment's proxy, if any, and then
+    without. Each has a head start on the next."""
+    routes = [
+        (address, proxied)
+        for address in credentials.addresses
+        for proxied in (True, False)
+        if not proxied or (_proxy.is_named() and not _proxy.exempts(address))
+    ]
+    untried = list(enumerate(routes))
+    checks: dict[Any, tuple[int, Channel]] = {}
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    failures: dict[str, MusterError] = {}
+    failures: dict[int, MusterError] = {}
     try:
-        while untried or len(failures) < len(set(credentials.addresses)):
+        while len(failures) < len(routes):
             if untried:
-                channel = Channel(credentials, untried.pop(0))
-                check = channel.start("grpc.health.v1.Health/Check", {}, timeout, "unary_unary")
-                checks[check] = channel
+                index, (address, proxied) = untried.pop(0)
+                try:
+                    proxy = _proxy.read() if proxied else None
+                except UnavailableError as error:
+                    failures[index] = error
+                    continue
+                channel = Channel(credentials, address, role, proxy=proxy)
+                check = channel.start(_HEALTH_CHECK, {}, timeout, "unary_unary")
+                checks[check] = index, channel
                 check.add_done_callback(finished.put)
             try:
                 check = finished.get(timeout=_HEAD_START if untried else None)
             except queue.Empty:
                 continue
             if check.code() is StatusCode.OK:
-                return checks.pop(check)
-            failures[checks[check].address] = checks[check].explain(check, timeout)
+                return checks.pop(check)[1]
+            index, channel = checks[check]
+            failures[index] = channel.explain(check, timeout)
     finally:
-        for channel in checks.values():
+        for _, channel in checks.values():
             channel.close()
-    # An address that got far enough to meet a stranger says more than the best one's silence.
-    strangers = (error for error in failures.values() if isinstance(error, UnauthenticatedError))
-    raise next(strangers, failures[credentials.addresses[0]])
+    raise _sum_up(routes, failures)

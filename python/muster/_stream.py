@@ -7,7 +7,6 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import grpc
@@ -17,17 +16,19 @@ from muster._errors import FailedPreconditionError, MusterError, UnavailableErro
 from muster._exec import Request
 
 _JOIN_SECONDS = 5
+_RECONNECT_SECONDS = 20
 
 
 class Pending:
     """One request on its way, and then its outcome."""
 
-    def __init__(self, stream: "_Stream", number: int, payload: bytes, timeout: float) -> None:
+    stream: "_Stream"  # set by the one that takes it
+
+    def __init__(self, number: int, payload: bytes, timeout: float) -> None:
         self.number = number
         self.payload = payload
         self.sent_at = time.monotonic()
         self.settled_at = self.sent_at
-        self._stream = stream
         self._timeout = timeout
         self._outcome: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -41,9 +42,9 @@ class Pending:
         try:
             outcome = self._outcome.get(timeout=max(left, 0))
         except queue.Empty:
-            raise self._stream.channel.late_error(self._timeout) from None
+            raise self.stream.channel.late_error(self._timeout) from None
         finally:
-            self._stream.waiting.pop(self.number, None)
+            self.stream.waiting.pop(self.number, None)
             self.payload = b""
         if isinstance(outcome, MusterError):
             raise outcome
@@ -53,51 +54,78 @@ class Pending:
 
 
 class _Stream:
-    """One ExecStream call. gRPC's thread takes requests from the outbox, and ours hands out the
-    replies. Both are daemons, and neither refers to the Connection, so that it can be collected."""
+    """An ExecStream call, and its successor if the connection is cut. gRPC's thread takes requests
+    from the outbox, and ours hands out the replies. Both are daemons, and neither refers to the
+    Connection, so that it can be collected."""
 
-    def __init__(self, channel: Channel, method: str) -> None:
+    def __init__(self, channel: Channel, method: str, first: Pending) -> None:
+        first.stream = self
         self.channel = channel
-        self.waiting: dict[int, Pending] = {}
-        self._outbox: queue.SimpleQueue[Pending | None] = queue.SimpleQueue()
+        self.waiting = {first.number: first}
+        self._method = method
         self._lock = threading.Lock()
-        self._failure: MusterError | None = None
-        self._call = channel.start(method, self._requests(), None, "stream_stream")
+        self._broken = False
+        self._finished = False
+        self._second_try = False  # this call replaced one that failed, and has had no reply yet
+        self._open()
         self.reader = threading.Thread(target=self._read, name="muster-exec", daemon=True)
         self.reader.start()
 
-    @property
-    def broken(self) -> bool:
-        return self._failure is not None
+    def _open(self) -> None:
+        self._outbox: queue.SimpleQueue[Pending | None] = queue.SimpleQueue()
+        for pending in self.waiting.copy().values():
+            self._outbox.put(pending)
+        if self._finished:
+            self._outbox.put(None)
+        # A request has no payload once its caller has given up.
+        payloads = filter(None, (pending.payload for pending in iter(self._outbox.get, None)))
+        self._call = self.channel.start(self._method, payloads, None, "stream_stream")
 
-    def send(self, pending: Pending) -> None:
+    def take(self, pending: Pending) -> bool:
+        """False if the stream has broken."""
         with self._lock:
-            if self._failure is None:
+            if not self._broken:
+                pending.stream = self
                 self.waiting[pending.number] = pending
                 self._outbox.put(pending)
-            else:
-                pending.settle(self._failure)
+            return not self._broken
 
     def finish(self) -> None:
         """Says that no more requests will come. Takes no lock, as the collector may call it."""
+        self._finished = True
         self._outbox.put(None)
 
-    def _requests(self) -> Iterator[bytes]:
-        for pending in iter(self._outbox.get, None):
-            payload, pending.payload = pending.payload, b""
-            if payload:  # else its caller has given up
-                yield payload
-
-    def _read(self) -> None:
-        failure: MusterError = UnavailableError(f"{self.channel.peer} ended the stream")
+    def _hand_out_replies(self) -> MusterError:
+        """Returns why the call ended."""
         try:
             for reply in self._call:
+                self._second_try = False
                 if pending := self.waiting.pop(reply.id, None):
                     pending.settle(reply)
         except grpc.RpcError as error:
-            failure = self.channel.explain(error, 0)
+            return self.channel.explain(error, 0)
+        return UnavailableError(f"{self.channel.peer} ended the stream")
+
+    def _give_up(self, failure: MusterError) -> bool:
+        """A connection may have died long before it was used again. Exec changes nothing, so what
+        is waiting gets a second try."""
         with self._lock:
-            self._failure = failure
+            hopeless = self._second_try or not isinstance(failure, UnavailableError)
+            self._broken = hopeless or not self.waiting
+            self._second_try = True
+            return self._broken
+
+    def _read(self) -> None:
+        while not self._give_up(failure := self._hand_out_replies()):
+            try:
+                self.channel.wake(_RECONNECT_SECONDS)
+                with self._lock:
+                    self._outbox.put(None)
+                    self._open()
+            except MusterError as error:
+                with self._lock:
+                    self._broken, failure = True, error
+                break
         self.finish()
         for pending in self.waiting.copy().values():
             pending.settle(error_for(failure.code, failure.message))
@@ -132,11 +160,11 @@ class Connection:
         """Never waits for the peer."""
         channel = self.channel
         with self._lock:
-            if self._stream is None or self._stream.broken:
-                self._stream = _Stream(channel, self._method)
-            stream, number = self._stream, next(self._numbers)
-        pending = Pending(stream, number, request.serialize(number, timeout), timeout)
-        stream.send(pending)
+            number = next(self._numbers)
+        pending = Pending(number, request.serialize(number, timeout), timeout)
+        with self._lock:
+            if not (self._stream and self._stream.take(pending)):
+                self._stream = _Stream(channel, self._method, pending)
         return pending
 
     def close(self) -> None:

@@ -4,10 +4,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from muster import _arrays, _credentials, _wire
-from muster._channel import Channel, check_timeout
+from muster._channel import check_timeout, dial
 from muster._cluster import DEFAULT_TIMEOUT, LOAD_TIMEOUT, remote_path
 from muster._credentials import StrPath
 from muster._errors import FailedPreconditionError, InvalidArgumentError
@@ -56,7 +57,8 @@ class WorkerClient:
         self._model_type = model_type
         bracketed = f"[{host}]" if ":" in host and not host.startswith("[") else host
         address = _credentials.parse_address(f"{bracketed}:{port}", WORKER_PORT)
-        channel = Channel(_credentials.find(token=token), address, "worker")
+        credentials = replace(_credentials.find(token=token), addresses=(address,))
+        channel = dial(credentials, self._timeout, "worker")
         self._connection = Connection(channel, "Worker")
         try:
             hello = channel.call(
@@ -96,10 +98,12 @@ class WorkerClient:
 
     def ping(self, n: int = 1) -> list[float]:
         """The milliseconds that each of `n` round trips took."""
-        times = []
+        channel, times = self._connection.channel, []
+        channel.wake(self._timeout)
         for _ in range(check_index(n, "n")):
             start = time.perf_counter()
-            self._connection.channel.call("Worker/Ping", self._timeout)
+            ping = channel.start("Worker/Ping", {}, self._timeout, "unary_unary")
+            channel.result(ping, self._timeout)
             times.append((time.perf_counter() - start) * 1000)
         return times
 
