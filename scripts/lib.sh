@@ -12,14 +12,14 @@ declare -rA packages=(
         protobuf-c-compiler protobuf-compiler libprotobuf-dev nanopb libnanopb-dev python3-protobuf
         libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev"
     [python]="python3-venv ca-certificates"
-    [test]="libcmocka-dev iproute2 openssl git curl"
+    [test]="libcmocka-dev iproute2 openssl git curl socat tinyproxy-bin"
     [lint]="clang-format clang-tidy shellcheck git"
     [go]="golang-go"
 )
 declare -rA programs=(
     [build]="cc cmake ninja pkg-config protoc protoc-gen-c"
     [python]="python3"
-    [test]="ip openssl git curl"
+    [test]="ip openssl git curl socat tinyproxy"
     [lint]="clang-format clang-tidy shellcheck git"
     [go]="go"
 )

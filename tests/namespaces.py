@@ -3,9 +3,10 @@
 import contextlib
 import os
 import subprocess
+from pathlib import Path
 
 from callers import lacking
-from harness import BIN, PATIENCE, Daemon, clean_environment, run
+from harness import BIN, PATIENCE, Daemon, clean_environment, run, wait_until
 
 # `ip` is often outside an ordinary user's path.
 TOOLS = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
@@ -64,7 +65,8 @@ class Host(Namespace):
         network.callback(self.close)
         self.network = network
         self.home = network.folder / name
-        self.env = clean_environment(self.home)
+        inherited = clean_environment(self.home).items()
+        self.env = {key: value for key, value in inherited if not key.lower().endswith("_proxy")}
         self.shell(
             'echo "$1" > /proc/sys/kernel/hostname || hostname "$1"; ip link set lo up', name
         )
@@ -89,13 +91,34 @@ class Host(Namespace):
             address,
         )
 
-    def muster(self, *arguments):
-        result = run("muster", *arguments, env=self.env, prefix=self.prefix)
+    def run(self, program, *arguments, **variables):
+        return run(program, *arguments, env=self.env | variables, prefix=self.prefix)
+
+    def muster(self, *arguments, **variables):
+        result = self.run("muster", *arguments, **variables)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
-    def start(self, program, *arguments):
-        daemon = HostDaemon(self, program, arguments)
+    def spawn(self, *command, env=None, **options):
+        """Any program, which is killed when the network ends."""
+        words = [*self.prefix, *map(str, command)]
+        process = subprocess.Popen(words, env=self.env | (env or {}), text=True, **options)
+        self.network.enter_context(process)
+        self.network.callback(process.kill)
+        return process
+
+    def await_listener(self, port):
+        sockets = Path(f"/proc/{self.holder.pid}/net/tcp")
+        listening = f":{port:04X} 00000000:0000 0A "
+        wait_until(lambda: listening in sockets.read_text(), f"port {port} is open")
+
+    def know_names(self, lines):
+        """Gives this host an /etc/hosts of its own."""
+        (self.home / "hosts").write_text(lines)
+        self.shell('mount --bind "$1" /etc/hosts', self.home / "hosts")
+
+    def start(self, program, *arguments, **variables):
+        daemon = HostDaemon(self, program, arguments, variables)
         self.network.callback(daemon.stop)
         return daemon
 
@@ -103,10 +126,10 @@ class Host(Namespace):
 class HostDaemon(Daemon):
     """Has only the arguments that it is given: not even --state-dir."""
 
-    def __init__(self, host, program, arguments):
+    def __init__(self, host, program, arguments, variables):
         self.bare_command = [*host.prefix, BIN / program]
         state = host.home / ".local/state/muster" / program.removeprefix("muster-")
-        super().__init__(program, state, arguments, host.env)
+        super().__init__(program, state, arguments, host.env | variables)
 
     def start(self):
         self.command = self.bare_command

@@ -1,7 +1,9 @@
 /* Lets a Python test drive libmuster. It opens the model argv[1], straight to the workers or, if
  * argv[2] is "relayed", through the coordinator. Then for each line "LAYER TIMEOUT_MS EXPERT..." it
  * sends a row of ones through those experts from two threads at once, and prints the code, then the
- * sum or the message. */
+ * sum or the message. The lines "load NAME", "open NAME" and "unload NAME" do that with a model,
+ * which is a copy of the first, and print the code and the message. */
+#include <ctype.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,7 +60,20 @@ static void answer(mu_model *model, char *line) {
     for (uint32_t i = 0; shown->status.code == MU_SUCCESS && i < mu_model_hidden_size(model); i++)
         printf(" %.9g", (first.output[i] + second.output[i]) / 2);
     putchar('\n');
-    fflush(stdout);
+}
+
+static mu_status manage(mu_cluster *cluster, const char *original, char *line) {
+    const char *verb = strsep(&line, " ");
+    const char *name = line ? strsep(&line, "\n") : "";
+    if (strcmp(verb, "unload") == 0)
+        return mu_model_unload(cluster, name);
+    mu_model *model = NULL;
+    mu_model_options options = {.size = sizeof options, .name = name};
+    mu_status status = strcmp(verb, "load") == 0
+                           ? mu_model_load(cluster, original, &options, &model)
+                           : mu_model_open(cluster, name, NULL, &model);
+    mu_model_close(model);
+    return status;
 }
 
 int main(int argc, char **argv) {
@@ -74,8 +89,15 @@ int main(int argc, char **argv) {
     if (status.code != MU_SUCCESS)
         printf("%d %s\n", status.code, status.message);
     char line[256];
-    while (model && mu_model_hidden_size(model) <= MAX_HIDDEN && fgets(line, sizeof line, stdin))
-        answer(model, line);
+    while (model && mu_model_hidden_size(model) <= MAX_HIDDEN && fgets(line, sizeof line, stdin)) {
+        if (isdigit((unsigned char)*line)) {
+            answer(model, line);
+        } else {
+            mu_status outcome = manage(cluster, argv[1], line);
+            printf("%d %s\n", outcome.code, outcome.message);
+        }
+        fflush(stdout);
+    }
     mu_model_close(model);
     mu_cluster_close(cluster);
     return status.code != MU_SUCCESS;
