@@ -1,11 +1,14 @@
 add_library(mu_coordinator STATIC
   coordinator.c
+  collectives/collective_service.c collectives/errands.c collectives/job_service.c
+  collectives/jobs.c collectives/terms.c
+  compat/xgboost.c
   experts/couriers.c experts/exec_service.c experts/model_service.c experts/placement.c
   experts/registry.c
   members/access_service.c members/issuer.c members/membership_service.c members/presence.c
   members/roster.c
   store/database.c store/store.c)
-target_link_libraries(mu_coordinator PUBLIC mu_client mu_kernels PRIVATE SQLite::SQLite3)
+target_link_libraries(mu_coordinator PUBLIC mu_client mu_collectives PRIVATE SQLite::SQLite3)
 set_target_properties(mu_coordinator PROPERTIES OUTPUT_NAME muster-coordinator)
 
 add_executable(muster-coordinator main.c)

@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "coordinator/collectives/errands.h"
 #include "coordinator/experts/couriers.h"
 #include "coordinator/experts/experts.h"
 #include "coordinator/members/members.h"
@@ -26,11 +27,10 @@ struct mu_coordinator {
     mu_experts experts; /* likewise, but for the roster and the folders */
     mu_membership *membership;
     mu_couriers *couriers;
+    mu_jobs jobs;
 };
 
-static mu_status serve_status(void *context, mu_request *request,
-                              const mu_pb_status_request *message) {
-    (void)message;
+static mu_status reply_status(void *context, mu_request *request, const mu_messages *jobs) {
     const mu_coordinator *coordinator = context;
     MU_SCOPED(mu_messages_clear) mu_messages workers = {0};
     MU_SCOPED(mu_messages_clear) mu_messages models = {0};
@@ -42,11 +42,18 @@ static mu_status serve_status(void *context, mu_request *request,
         MU_PB(coordinator_info, .n_addresses = addresses->count, .addresses = addresses->items,
               .release = MU_VERSION, .pid = (uint32_t)getpid(),
               .resident_bytes = mu_machine_resident_bytes());
-    mu_rpc_coordinator_status_reply(request,
-                                    &MU_PB(status_reply, .coordinator = &self,
-                                           .n_workers = workers.count, .workers = workers.items,
-                                           .n_models = models.count, .models = models.items));
+    mu_rpc_coordinator_status_reply(
+        request, &MU_PB(status_reply, .coordinator = &self, .n_workers = workers.count,
+                        .workers = workers.items, .n_models = models.count, .models = models.items,
+                        .n_jobs = jobs->count, .jobs = jobs->items));
     return MU_OK;
+}
+
+static mu_status serve_status(void *context, mu_request *request,
+                              const mu_pb_status_request *message) {
+    (void)message;
+    mu_coordinator *coordinator = context;
+    return mu_survey_start(&coordinator->jobs, request, reply_status, coordinator);
 }
 
 static mu_status open_port(mu_coordinator *coordinator) {
@@ -59,8 +66,14 @@ static mu_status open_port(mu_coordinator *coordinator) {
             mu_within(mu_address_parse(options->listen, MU_COORDINATOR_PORT, &listen), "--listen"));
     MU_TRY(mu_issuer_open(options, listen.host, issuer));
     MU_TRY(mu_gate_create(issuer->credentials.ca, &members->gate));
-    mu_server_options serving = {&mu_rpc_coordinator, listen, &issuer->credentials, members->gate,
-                                 options->log};
+    mu_server_options serving = {
+        .services = {&mu_rpc_coordinator},
+        .listen = listen,
+        .credentials = &issuer->credentials,
+        .gate = members->gate,
+        .bulk = coordinator->jobs.host.driver.engine,
+        .log = options->log,
+    };
     MU_TRY(mu_server_create(members->engine, &serving, &members->server));
     return mu_issuer_set_port(issuer, mu_server_port(members->server));
 }
@@ -96,6 +109,12 @@ static mu_status serve_experts(mu_coordinator *coordinator) {
                               experts->router, &coordinator->couriers);
 }
 
+static mu_status serve_jobs(mu_coordinator *coordinator) {
+    mu_jobs_serve(coordinator->members.server, &coordinator->jobs);
+    mu_collectives_serve(coordinator->members.server, &coordinator->jobs);
+    return mu_jobs_restore(&coordinator->jobs, &coordinator->members);
+}
+
 mu_status mu_coordinator_create(const mu_coordinator_options *options, mu_coordinator **out) {
     MU_SCOPED(mu_coordinator_drop) mu_coordinator *coordinator = NULL;
     MU_TRY(MU_NEW(coordinator));
@@ -106,11 +125,14 @@ mu_status mu_coordinator_create(const mu_coordinator_options *options, mu_coordi
     MU_TRY(mu_folder_claim(options->state_dir, &coordinator->state_lock));
     MU_TRY(mu_engine_create(&members->engine));
     MU_TRY(mu_store_open(members->engine, options->state_dir, &members->store));
+    MU_TRY(mu_host_open(options->collective_memory, options->log, &coordinator->jobs.host));
     MU_TRY(open_port(coordinator));
     MU_TRY(serve_members(coordinator));
     MU_TRY(serve_experts(coordinator));
+    MU_TRY(serve_jobs(coordinator));
     mu_rpc_coordinator_status_serve(members->server, serve_status, coordinator);
     MU_TRY(mu_server_start(members->server));
+    MU_TRY(mu_host_start(&coordinator->jobs.host));
     const mu_strings *addresses = &coordinator->issuer.credentials.addresses;
     mu_log_write(&options->log, MU_LOG_INFO, "listening at %s, with its state in %s",
                  mu_format_list(addresses->items, addresses->count).text, options->state_dir);
@@ -145,8 +167,10 @@ void mu_coordinator_stop(mu_coordinator *coordinator) {
 void mu_coordinator_destroy(mu_coordinator *coordinator) {
     mu_members *members = &coordinator->members;
     mu_experts *experts = &coordinator->experts;
+    mu_time deadline = mu_now() + GRACE;
+    mu_jobs_stop(&coordinator->jobs, deadline);
     if (members->server)
-        mu_server_close(members->server, mu_now() + GRACE);
+        mu_server_close(members->server, deadline);
     mu_membership_drop(&coordinator->membership);
     mu_couriers_drop(&coordinator->couriers);
     mu_runner_drop(&experts->disk);
@@ -155,6 +179,7 @@ void mu_coordinator_destroy(mu_coordinator *coordinator) {
     mu_store_drop(&members->store);
     mu_roster_drop(&members->roster);
     mu_server_drop(&members->server);
+    mu_host_close(&coordinator->jobs.host);
     mu_gate_drop(&members->gate);
     mu_engine_drop(&members->engine);
     mu_issuer_clear(&coordinator->issuer);

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/process.h"
 #include "client/connection.h"
+#include "collectives/host.h"
 #include "coordinator/coordinator.h"
 
 #define PROGRAM "muster-coordinator"
@@ -70,7 +71,7 @@ int main(int argc, char **argv) {
     mu_coordinator_options options = {.log = {stderr, MU_LOG_INFO, "coordinator"}};
     const mu_option flags[] = {
         MU_TEXT_OPTION("state-dir", &options.state_dir, "DIR",
-                       "Keeps the CA, the members and the models. Default: "
+                       "Keeps the CA, the members, the models and the jobs. Default: "
                        "~/.local/state/muster/coordinator."),
         MU_TEXT_OPTION("listen", &options.listen, "HOST:PORT",
                        "Default: port 7100 on every interface. Port 0 picks a free one."),
@@ -81,14 +82,16 @@ int main(int argc, char **argv) {
                   "A folder with checkpoints under it; nothing else is read. May be repeated."),
         {"heartbeat-timeout", MU_OPTION_DURATION, &options.heartbeat_timeout, "TIME",
          "A worker that is silent this long is dead. Default: 10s.", 1, LONGEST_HEARTBEAT_TIMEOUT},
+        MU_COLLECTIVE_MEMORY_OPTION(&options.collective_memory),
         MU_TEXT_OPTION("tls-dir", &options.tls_dir, "DIR",
                        "Use your own ca.pem, cert.pem and key.pem from here, and make no CA."),
         MU_LOG_OPTION(&options.log),
     };
     mu_command_line line = {
         .name = PROGRAM,
-        .summary = "Runs a Muster cluster: admits members, places models on workers and routes "
-                   "calls to them. Its first start makes a CA and an admin's credentials, and "
+        .summary = "Runs a Muster cluster: admits members, places models on workers, routes "
+                   "calls to them, and serves collectives. Its first start makes a CA and an "
+                   "admin's credentials, and "
                    "prints the command that joins a worker.",
         .options = flags,
         .option_count = MU_COUNT(flags),

@@ -15,6 +15,7 @@ typedef struct mu_coordinator_options {
     const char *tls_dir; /* the operator's own ca.pem, cert.pem and key.pem */
     mu_strings model_dirs;
     uint64_t heartbeat_timeout; /* seconds */
+    uint64_t collective_memory;
     mu_log log;
 } mu_coordinator_options;
 

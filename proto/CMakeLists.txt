@@ -15,8 +15,10 @@ find_program(PROTO_PYTHON python3 HINTS /usr/bin VALIDATOR muster_has_protobuf R
 set(control
   muster/v1/identity muster/v1/jobs muster/v1/membership muster/v1/models muster/v1/store
   muster/v1/tensor compat/grpc/health/v1/health compat/grpc/reflection/v1/reflection)
-set(payload muster/v1/exec muster/v1/tensor)
-set(services muster/v1/coordinator muster/v1/worker compat/grpc/reflection/v1alpha/reflection)
+set(payload muster/v1/collective muster/v1/exec muster/v1/tensor compat/xgboost/federated)
+set(services
+  muster/v1/coordinator muster/v1/worker compat/grpc/reflection/v1alpha/reflection
+  compat/xgboost/federated_old)
 
 set(out ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${out})
@@ -34,13 +36,15 @@ foreach(name ${payload})
   list(APPEND generated ${out}/${name}.pb.c ${out}/${name}.pb.h)
 endforeach()
 
+# -E: a muster package on PYTHONPATH would hide the one that is generated here.
 add_custom_command(
   OUTPUT ${generated} ${out}/services.c ${out}/muster.binpb
   COMMAND ${PROTOC} -I. --include_imports --include_source_info -o ${out}/muster.binpb ${all_protos}
   COMMAND ${PROTOC} -I. --plugin=${PROTOC_GEN_C} --c_out=${out} ${control_protos}
   COMMAND ${PROTOC} -I. --python_out=${out} muster/v1/access.proto muster/v1/identity.proto
-  COMMAND ${PROTO_PYTHON} ${NANOPB_GENERATOR} -q -I. -f nanopb.options -D ${out} ${payload_protos}
-  COMMAND ${PROTO_PYTHON} -B generate.py ${out} ${control_protos}
+  COMMAND ${PROTO_PYTHON} ${NANOPB_GENERATOR} -q -I. -f nanopb.options -D ${out}
+          -x muster/v1/access.proto ${payload_protos}
+  COMMAND ${PROTO_PYTHON} -B -E generate.py ${out} ${control_protos}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   DEPENDS ${all_protos} nanopb.options generate.py
   COMMENT "Generating messages and services"

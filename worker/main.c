@@ -1,6 +1,7 @@
 #include "base/options.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "collectives/host.h"
 #include "worker/worker.h"
 
 #define PROGRAM "muster-worker"
@@ -53,6 +54,7 @@ int main(int argc, char **argv) {
         {"threads", MU_OPTION_COUNT, &options.threads, "N",
          "Threads that compute. Default: one for each CPU that this process may use.", 1,
          MAX_THREADS},
+        MU_COLLECTIVE_MEMORY_OPTION(&options.collective_memory),
         MU_TEXT_OPTION("tls-dir", &options.tls_dir, "DIR",
                        "Use your own ca.pem, cert.pem and key.pem from here, and no token."),
         MU_LOG_OPTION(&options.log),

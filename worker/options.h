@@ -17,6 +17,7 @@ typedef struct mu_worker_options {
     const char *advertise;
     mu_strings model_dirs;
     uint64_t memory;
+    uint64_t collective_memory;
     uint64_t threads;
     mu_log log;
 } mu_worker_options;

@@ -8,6 +8,7 @@
 #include "rpc/protocol.h"
 #include "services.h"
 #include "tensor/catalog.h"
+#include "worker/collectives/reducer.h"
 #include "worker/enrolment.h"
 #include "worker/experts/executor.h"
 #include "worker/experts/loader.h"
@@ -40,12 +41,14 @@ struct mu_worker {
     mu_server *server;
     mu_loader *loader;
     mu_executor *executor;
+    mu_reducer reducer;
     mu_session *session;
 };
 
 static void measure(void *context) {
     mu_worker *worker = context;
     worker->counters = mu_executor_counters(worker->executor);
+    worker->counters.collective_bytes = worker->reducer.bytes_received;
     worker->usage = MU_PB(usage, .queued_calls = mu_executor_queued(worker->executor),
                           .expert_bytes = mu_shelf_bytes(worker->shelf),
                           .resident_bytes = mu_machine_resident_bytes());
@@ -56,6 +59,8 @@ static mu_status serve_hello(void *context, mu_request *request,
     mu_worker *worker = context;
     const mu_strings *types = &worker->model_types;
     const mu_identity *caller = mu_request_identity(request);
+    /* A job's site has no business with models, or with what this machine is. */
+    MU_TRY(mu_identity_check_model(caller, caller->scope.name));
     uint32_t protocol = 0;
     MU_TRY(mu_protocol_agree("worker", mu_role_name(caller->role), hello->protocol, &protocol));
     if (*hello->model_type && !mu_strings_contain(types->items, types->count, hello->model_type))
@@ -130,6 +135,7 @@ mu_status mu_worker_create(const mu_worker_options *options, mu_worker **out) {
     MU_TRY(mu_compute_create(worker->hardware.cores, &worker->compute));
     MU_TRY(mu_shelf_create(&worker->shelf));
     MU_TRY(mu_engine_create(&worker->engine));
+    MU_TRY(mu_host_open(options->collective_memory, options->log, &worker->reducer.host));
     *out = MU_TAKE(worker);
     return MU_OK;
 }
@@ -137,8 +143,14 @@ mu_status mu_worker_create(const mu_worker_options *options, mu_worker **out) {
 static mu_status start_server(mu_worker *worker) {
     const mu_worker_options *options = &worker->options;
     MU_TRY(mu_gate_create(worker->credentials.ca, &worker->gate));
-    mu_server_options serving = {&mu_rpc_worker, worker->listen, &worker->credentials, worker->gate,
-                                 options->log};
+    mu_server_options serving = {
+        .services = {&mu_rpc_worker},
+        .listen = worker->listen,
+        .credentials = &worker->credentials,
+        .gate = worker->gate,
+        .bulk = worker->reducer.host.driver.engine,
+        .log = options->log,
+    };
     MU_TRY(mu_server_create(worker->engine, &serving, &worker->server));
     mu_loader_options loading = {
         .shelf = worker->shelf,
@@ -153,7 +165,9 @@ static mu_status start_server(mu_worker *worker) {
                               worker->info.id, &worker->executor));
     mu_rpc_worker_hello_serve(worker->server, serve_hello, worker);
     mu_rpc_worker_ping_serve(worker->server, serve_ping, NULL);
-    return mu_server_start(worker->server);
+    mu_reducer_serve(worker->server, worker->gate, &worker->reducer);
+    MU_TRY(mu_server_start(worker->server));
+    return mu_host_start(&worker->reducer.host);
 }
 
 static mu_status start_session(mu_worker *worker) {
@@ -194,11 +208,13 @@ void mu_worker_stop(mu_worker *worker) {
 
 void mu_worker_destroy(mu_worker *worker) {
     mu_session_drop(&worker->session);
+    mu_reducer_stop(&worker->reducer);
     if (worker->server)
         mu_server_close(worker->server, mu_now() + GRACE);
     mu_executor_drop(&worker->executor);
     mu_loader_drop(&worker->loader);
     mu_server_drop(&worker->server);
+    mu_host_close(&worker->reducer.host);
     mu_gate_drop(&worker->gate);
     mu_engine_drop(&worker->engine);
     mu_shelf_drop(&worker->shelf);

@@ -31,6 +31,7 @@ int mu_command_run(mu_command_line line, char **argv,
 
 int mu_bench_main(char **argv);
 int mu_dev_main(char **argv);
+int mu_job_main(char **argv);
 int mu_login_main(char **argv);
 int mu_member_main(char **argv);
 int mu_model_main(char **argv);
@@ -38,7 +39,8 @@ int mu_status_main(char **argv);
 int mu_token_main(char **argv);
 int mu_worker_main(char **argv);
 
-/* The table of models, for `muster status` and `muster model list`. */
+/* The tables that `muster status` shares with the `list` commands. */
+MU_MUST_USE mu_status mu_print_jobs(mu_pb_job *const *jobs, size_t count);
 MU_MUST_USE mu_status mu_print_models(mu_pb_model *const *models, size_t count);
 
 #endif

@@ -5,8 +5,9 @@ int main(int argc, char **argv) {
     (void)argc;
     static const mu_command commands[] = {
         {"dev", mu_dev_main, "Start a whole cluster on this machine, and run a command in it"},
-        {"status", mu_status_main, "Show the workers and the models"},
+        {"status", mu_status_main, "Show the workers, the models and the jobs"},
         {"model", mu_model_main, "Load, list and unload models"},
+        {"job", mu_job_main, "Create, list and delete jobs for collectives"},
         {"token", mu_token_main, "Create, list and revoke tokens"},
         {"login", mu_login_main, "Turn a token into credentials for this user"},
         {"worker", mu_worker_main, "Pause, resume and remove workers"},
@@ -16,7 +17,8 @@ int main(int argc, char **argv) {
     mu_process_prepare();
     int exit_status = mu_command_dispatch(
         "muster",
-        "Runs Mixture-of-Experts models with their experts spread over machines.\n"
+        "Runs Mixture-of-Experts models with their experts spread over machines, and\n"
+        "collectives for federated clients.\n"
         "Exit status: 0 done, 1 failed, 2 usage, 3 not allowed, 4 unreachable.",
         commands, MU_COUNT(commands), argv);
     /* Help is output too, and may not have been written. */

@@ -35,25 +35,19 @@ static mu_status print_workers(mu_pb_worker_info *const *workers, size_t count) 
     return MU_OK;
 }
 
-static mu_status print_json(const mu_pb_status_reply *status) {
-    MU_SCOPED(json_t_drop) json_t *json = mu_json_of(&status->base);
-    /* The key is part of this output's contract, whether or not a cluster runs jobs. */
-    if (json_object_set_new(json, "jobs", json_array()) != 0)
-        return mu_allocated(NULL);
-    return mu_json_print(MU_TAKE(json));
-}
-
 static mu_status show_status(mu_connection *connection, const void *json) {
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
     MU_TRY(mu_rpc_coordinator_status_wait(connection->channel, &MU_PB(status_request),
                                           mu_connection_deadline(connection), &status));
     if (*(const bool *)json)
-        return print_json(status);
+        return mu_json_print(mu_json_of(&status->base));
     printf("Coordinator %s at %s\n\n", status->coordinator ? status->coordinator->release : "",
            mu_channel_address(connection->channel));
     MU_TRY(print_workers(status->workers, status->n_workers));
     putchar('\n');
-    return mu_print_models(status->models, status->n_models);
+    MU_TRY(mu_print_models(status->models, status->n_models));
+    putchar('\n');
+    return mu_print_jobs(status->jobs, status->n_jobs);
 }
 
 int mu_status_main(char **argv) {
@@ -61,7 +55,8 @@ int mu_status_main(char **argv) {
     const mu_option flags[] = {MU_JSON_OPTION(&json)};
     mu_command_line line = {
         .name = "muster status",
-        .summary = "Shows the cluster's workers, with their state and load, and its models.",
+        .summary =
+            "Shows the cluster's workers, with their state and load, its models and its jobs.",
         MU_FLAGS(flags),
     };
     return mu_command_run(line, argv, show_status, &json);

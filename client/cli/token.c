@@ -30,9 +30,9 @@ static mu_status read_scope(const create_settings *settings, mu_scope *out) {
 }
 
 static mu_status read_grant(const create_settings *settings, mu_role *role, mu_scope *scope) {
-    if (!settings->role)
+    if (!settings->role && !settings->job)
         return MU_ERROR(MU_INVALID_ARGUMENT, "missing --role: admin, worker or client");
-    MU_TRY(mu_role_parse(settings->role, role));
+    MU_TRY(mu_role_parse(settings->role ? settings->role : "client", role));
     MU_TRY(read_scope(settings, scope));
     return mu_role_check_grant(*role, scope);
 }
@@ -51,12 +51,13 @@ static int create_main(char **argv) {
     create_settings settings = {.rank = NO_RANK};
     const mu_option flags[] = {
         MU_TEXT_OPTION("role", &settings.role, "ROLE",
-                       "admin (everything), worker (joins as one), or client (runs models and sees "
-                       "the status)."),
+                       "admin (everything), worker (joins as one), or client (runs models, joins "
+                       "jobs and sees the status). Default with --job: client."),
         MU_TEXT_OPTION("model", &settings.model, "NAME", "Confine a client to this model."),
         MU_TEXT_OPTION("job", &settings.job, "NAME", "Confine a client to this job."),
-        {"rank", MU_OPTION_COUNT, &settings.rank, "R", "And to this rank of the job.", 0,
-         UINT32_MAX},
+        {"rank", MU_OPTION_COUNT, &settings.rank, "R",
+         "And to this rank of it. Without this, a rank belongs to the first identity to claim it.",
+         0, UINT32_MAX},
         {"ttl", MU_OPTION_DURATION, &settings.lifetime, "TIME",
          "How long it can be used, such as 10m or 30d. Default: 1d.", 1, UINT32_MAX},
     };

@@ -9,7 +9,8 @@
 
 enum {
     MU_COORDINATOR_PORT = 7100,
-    MU_WORKER_PORT = 7101
+    MU_WORKER_PORT = 7101,
+    MU_XGBOOST_PORT = 9091
 };
 
 typedef struct mu_address {

@@ -34,7 +34,7 @@ mu_status mu_compute_create_for(const char *isa, uint32_t threads, mu_compute **
 
 mu_status mu_compute_create(uint32_t threads, mu_compute **out) {
     mu_kernels kernels;
-    MU_TRY(mu_within(mu_kernels_choose(getenv("MUSTER_ISA"), &kernels), "MUSTER_ISA"));
+    MU_TRY(mu_kernels_choose_default(&kernels));
     return mu_compute_create_for(kernels.isa, threads, out);
 }
 

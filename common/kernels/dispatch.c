@@ -75,3 +75,7 @@ mu_status mu_kernels_choose(const char *isa, mu_kernels *out) {
     }
     return mu_text_is_set(name) ? refuse(name) : MU_OK;
 }
+
+mu_status mu_kernels_choose_default(mu_kernels *out) {
+    return mu_within(mu_kernels_choose(getenv("MUSTER_ISA"), out), "MUSTER_ISA");
+}

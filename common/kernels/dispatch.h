@@ -9,4 +9,7 @@
  * empty. */
 MU_MUST_USE mu_status mu_kernels_choose(const char *isa, mu_kernels *out);
 
+/* Likewise, with the set that MUSTER_ISA names. */
+MU_MUST_USE mu_status mu_kernels_choose_default(mu_kernels *out);
+
 #endif

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
+#include "base/lock.h"
 #include "rpc/core.h"
 
 #define POLL_TIME (100 * MU_MICROSECOND)
@@ -12,6 +13,8 @@ struct mu_engine {
     grpc_completion_queue *queue;
     size_t operations; /* pending, apart from `wake` */
     mu_list timers;    /* soonest first */
+    mu_list deferred;
+    bool deferring; /* one of those is running */
     mu_time poll_until;
     atomic_bool stopped;
 
@@ -22,6 +25,7 @@ struct mu_engine {
     mu_operation wake;
 
     pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t rung;
     mu_list posted;
     bool ringing;
 };
@@ -36,8 +40,10 @@ mu_status mu_engine_create(mu_engine **out) {
                                             grpc_slice_from_static_string("/bell"), NULL,
                                             mu_time_to_grpc(MU_NEVER), NULL);
     mu_list_init(&engine->timers);
+    mu_list_init(&engine->deferred);
     mu_list_init(&engine->posted);
     pthread_mutex_init(&engine->lock, NULL);
+    pthread_cond_init(&engine->rung, NULL);
     *out = engine;
     return MU_OK;
 }
@@ -54,6 +60,7 @@ void mu_engine_destroy(mu_engine *engine) {
         continue;
     grpc_completion_queue_destroy(engine->queue);
     grpc_shutdown();
+    pthread_cond_destroy(&engine->rung);
     pthread_mutex_destroy(&engine->lock);
     free(engine);
 }
@@ -84,6 +91,7 @@ static void ring(mu_engine *engine, mu_task *task) {
         mu_list_append(&engine->posted, &task->link);
     bool first = !engine->ringing;
     engine->ringing = true;
+    pthread_cond_signal(&engine->rung);
     pthread_mutex_unlock(&engine->lock);
     if (first)
         grpc_call_start_batch(engine->bell, NULL, 0, &engine->wake, NULL);
@@ -147,7 +155,20 @@ void mu_engine_expect_soon(mu_engine *engine) {
     engine->poll_until = mu_now() + POLL_TIME;
 }
 
+/* Threads that wait in gRPC take turns at all of the process's sockets, waking each other as they
+ * go. An engine that expects nothing of gRPC waits apart, and so costs the others nothing. */
+static bool wait_for_bell(mu_engine *engine, mu_time deadline) {
+    struct timespec until = {deadline / MU_SECOND, deadline % MU_SECOND};
+    MU_LOCKED(&engine->lock);
+    while (!engine->ringing)
+        if (pthread_cond_clockwait(&engine->rung, &engine->lock, CLOCK_MONOTONIC, &until) != 0)
+            return false;
+    return true;
+}
+
 static grpc_event next_event(mu_engine *engine, mu_time deadline) {
+    if (engine->operations == 0 && !wait_for_bell(engine, deadline))
+        return (grpc_event){.type = GRPC_QUEUE_TIMEOUT};
     while (mu_now() < MU_MIN(engine->poll_until, deadline)) {
         grpc_event event = grpc_completion_queue_next(engine->queue, mu_time_to_grpc(0), NULL);
         if (event.type != GRPC_QUEUE_TIMEOUT)
@@ -156,6 +177,21 @@ static grpc_event next_event(mu_engine *engine, mu_time deadline) {
         sched_yield();
     }
     return grpc_completion_queue_next(engine->queue, mu_time_to_grpc(deadline), NULL);
+}
+
+void mu_engine_defer(mu_engine *engine, mu_task *task) {
+    mu_list_append(&engine->deferred, &task->link);
+}
+
+static void run_deferred(mu_engine *engine) {
+    if (engine->deferring)
+        return;
+    engine->deferring = true;
+    for (mu_list *link; (link = mu_list_pop(&engine->deferred));) {
+        mu_task *task = MU_OWNER(link, mu_task, link);
+        task->run(task);
+    }
+    engine->deferring = false;
 }
 
 void mu_engine_step(mu_engine *engine, mu_time deadline) {
@@ -169,9 +205,15 @@ void mu_engine_step(mu_engine *engine, mu_time deadline) {
         operation->done(operation, event.success);
     }
     fire_timers(engine);
+    run_deferred(engine);
 }
 
 void mu_engine_run(mu_engine *engine) {
     while (!mu_engine_is_stopped(engine))
         mu_engine_step(engine, MU_NEVER);
+}
+
+void mu_engine_step_both(mu_engine *first, mu_engine *second) {
+    mu_engine_step(first, mu_now() + POLL_TIME);
+    mu_engine_step(second, mu_now() + POLL_TIME);
 }

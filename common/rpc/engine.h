@@ -41,6 +41,13 @@ bool mu_engine_is_stopped(const mu_engine *engine);
 /* Safe from any thread. Tasks run in order; one may be posted again once it has begun. */
 void mu_engine_post(mu_engine *engine, mu_task *task);
 
+/* From a callback: runs `task` as this step ends, where it may step the engine itself. Such tasks
+ * run one at a time, in order. */
+void mu_engine_defer(mu_engine *engine, mu_task *task);
+
+/* Steps two engines that hand work to each other, for a moment each. */
+void mu_engine_step_both(mu_engine *first, mu_engine *second);
+
 /* An event is expected in moments: poll for it briefly before sleeping, since waking a thread costs
  * as much as a small call. */
 void mu_engine_expect_soon(mu_engine *engine);

@@ -10,7 +10,7 @@ enum {
 };
 
 static bool has_service(const mu_server *server, const char *name) {
-    for (size_t i = 0; i < MU_SERVER_SERVICES; i++)
+    for (size_t i = 0; i < server->service_count; i++)
         if (mu_text_equal(server->services[i]->name, name))
             return true;
     return !*name;

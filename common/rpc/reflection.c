@@ -20,12 +20,12 @@ static mu_status list_services(const mu_server *server, mu_request *request,
                                const question *asked) {
     mu_pb_service_response services[MU_SERVER_SERVICES];
     mu_pb_service_response *pointers[MU_SERVER_SERVICES];
-    for (size_t i = 0; i < MU_SERVER_SERVICES; i++) {
+    for (size_t i = 0; i < server->service_count; i++) {
         services[i] = MU_PB(service_response, .name = (char *)server->services[i]->name);
         pointers[i] = &services[i];
     }
     mu_pb_list_service_response list =
-        MU_PB(list_service_response, .n_service = MU_SERVER_SERVICES, .service = pointers);
+        MU_PB(list_service_response, .n_service = server->service_count, .service = pointers);
     reply(request, asked,
           &MU_PB(server_reflection_response, .message_response_case = ANSWERS(LIST_SERVICES),
                  .list_services_response = &list));

@@ -1,7 +1,8 @@
 /* The server's side of a call, and the requests that arrive on it. */
 #include "rpc/server_private.h"
 
-#include <stdatomic.h>
+#include <string.h>
+#include <xxhash.h>
 
 #include "base/text.h"
 #include "rpc/outbox.h"
@@ -19,7 +20,8 @@ enum {
 
 /* It frees itself once no operation is pending and nothing holds it. */
 typedef struct served_call {
-    mu_server *server;
+    mu_lane *lane;
+    mu_task arrival;
     mu_list link;
     grpc_call *core;
     const mu_binding *binding; /* NULL for a method that does not exist */
@@ -79,7 +81,7 @@ static void send_next(served_call *call) {
             (grpc_op){.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
                       .data.send_status_from_server = {
                           1, &trailer, (grpc_status_code)call->outcome.code, &details}};
-    mu_operation_start(call->server->engine, &call->sending, call->core, batch, count);
+    mu_operation_start(call->lane->engine, &call->sending, call->core, batch, count);
 }
 
 static void receive_next(served_call *call) {
@@ -88,7 +90,7 @@ static void receive_next(served_call *call) {
         call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
         return;
     grpc_op batch = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
-    mu_operation_start(call->server->engine, &call->receiving, call->core, &batch, 1);
+    mu_operation_start(call->lane->engine, &call->receiving, call->core, &batch, 1);
 }
 
 /* Starts whatever can start, and may free the call. */
@@ -101,6 +103,7 @@ static void advance(served_call *call) {
     mu_list_remove(&call->link);
     mu_outbox_clear(&call->outbox);
     grpc_call_unref(call->core);
+    call->lane->server->calls--;
     free(call);
 }
 
@@ -155,6 +158,10 @@ void mu_request_reply(mu_request *request, const void *reply) {
     release_request(request);
 }
 
+void mu_request_dismiss(mu_request *request) {
+    release_request(request);
+}
+
 void mu_request_fail(mu_request *request, mu_status failure) {
     end_with(request->call, failure);
     release_request(request);
@@ -163,14 +170,18 @@ void mu_request_fail(mu_request *request, mu_status failure) {
 static mu_status recheck_caller(const served_call *call) {
     if (call->caller.role == MU_PB_ROLE_UNSPECIFIED)
         return MU_OK;
-    return mu_gate_recheck(call->server->gate, &call->caller, mu_unix_now());
+    return mu_gate_recheck(call->lane->server->gate, &call->caller, mu_unix_now());
+}
+
+static bool is_stranger(const served_call *call) {
+    return !call->caller.role && call->lane->server->gate;
 }
 
 static mu_status take_request(served_call *call, grpc_byte_buffer *bytes, mu_request **out) {
     MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *owned = bytes;
     MU_TRY(recheck_caller(call));
     const mu_codec *codec = call->binding->method->request;
-    size_t limit = call->caller.role ? codec->max_request_bytes : ANONYMOUS_BYTES;
+    size_t limit = is_stranger(call) ? ANONYMOUS_BYTES : codec->max_request_bytes;
     if (grpc_byte_buffer_length(owned) > limit)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED, "a request to %s may take at most %s",
                         call->binding->method->path, mu_format_bytes(limit).text);
@@ -239,9 +250,19 @@ static mu_status shutting_down(void) {
     return MU_ERROR(MU_UNAVAILABLE, "the server is shutting down");
 }
 
-void mu_served_call_begin(mu_server *server, grpc_call *core, const mu_binding *binding,
-                          const mu_identity *caller, bool has_token, mu_time deadline,
-                          mu_status verdict) {
+static void start_serving(mu_task *task) {
+    served_call *call = MU_OWNER(task, served_call, arrival);
+    mu_lane *lane = call->lane;
+    mu_list_append(&lane->calls, &call->link);
+    if (lane->server->closing)
+        end_with(call, shutting_down());
+    grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server = {&call->cancelled}};
+    mu_operation_start(lane->engine, &call->closing, call->core, &batch, 1);
+    advance(call);
+}
+
+void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *admission) {
     served_call *call = NULL;
     if (mu_failed(MU_NEW(call))) {
         grpc_call_cancel_with_status(core, GRPC_STATUS_RESOURCE_EXHAUSTED, "out of memory", NULL);
@@ -249,34 +270,35 @@ void mu_served_call_begin(mu_server *server, grpc_call *core, const mu_binding *
         return;
     }
     *call = (served_call){
-        .server = server,
+        .lane = lane,
+        .arrival.run = start_serving,
         .core = core,
-        .binding = binding,
-        .caller = *caller,
-        .has_token = has_token,
+        .binding = admission->binding,
+        .caller = admission->caller,
+        .has_token = admission->has_token,
         .started = mu_now(),
-        .deadline = deadline,
+        .deadline = admission->deadline,
         .receiving.done = on_received,
         .sending.done = on_sent,
         .closing.done = on_closed,
     };
     mu_list_init(&call->requests);
     mu_outbox_init(&call->outbox);
-    mu_list_append(&server->calls, &call->link);
-    if (server->closing || mu_failed(verdict))
-        end_with(call, server->closing ? shutting_down() : verdict);
-    grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
-                     .data.recv_close_on_server = {&call->cancelled}};
-    mu_operation_start(server->engine, &call->closing, core, &batch, 1);
-    advance(call);
+    if (mu_failed(admission->verdict))
+        end_with(call, admission->verdict);
+    lane->server->calls++;
+    if (lane->engine == lane->server->engine)
+        start_serving(&call->arrival);
+    else
+        mu_engine_post(lane->engine, &call->arrival);
 }
 
-void mu_server_evict(mu_server *server) {
+void mu_lane_evict(mu_lane *lane) {
     mu_time overdue = mu_now() - ANONYMOUS_PATIENCE;
-    MU_LIST_EACH (at, &server->calls) {
+    MU_LIST_EACH (at, &lane->calls) {
         served_call *call = MU_OWNER(at, served_call, link);
         mu_status verdict = recheck_caller(call);
-        if (!call->caller.role && !call->heard && call->started < overdue)
+        if (is_stranger(call) && !call->heard && call->started < overdue)
             verdict = MU_ERROR(MU_DEADLINE_EXCEEDED, "the request took too long to arrive");
         if (!mu_failed(verdict) || !call->closing.pending)
             continue;
@@ -287,8 +309,8 @@ void mu_server_evict(mu_server *server) {
     }
 }
 
-void mu_served_calls_wind_down(mu_server *server) {
-    MU_LIST_EACH (at, &server->calls) {
+void mu_lane_wind_down(mu_lane *lane) {
+    MU_LIST_EACH (at, &lane->calls) {
         served_call *call = MU_OWNER(at, served_call, link);
         /* A call that only listens for news, such as a health watch, would never end. */
         bool listens = call->binding && call->binding->method->server_streams &&
@@ -301,10 +323,12 @@ void mu_served_calls_wind_down(mu_server *server) {
     }
 }
 
-bool mu_served_calls_are_busy(const mu_server *server) {
-    MU_LIST_EACH (at, &server->calls)
-        if (MU_OWNER(at, served_call, link)->closing.pending)
+bool mu_lane_is_busy(const mu_lane *lane) {
+    MU_LIST_EACH (at, &lane->calls) {
+        const served_call *call = MU_OWNER(at, served_call, link);
+        if (call->closing.pending || call->sending.pending)
             return true;
+    }
     return false;
 }
 
@@ -318,6 +342,13 @@ bool mu_request_has_token(const mu_request *request) {
 
 const mu_method *mu_request_method(const mu_request *request) {
     return request->call->binding->method;
+}
+
+uint64_t mu_request_connection(const mu_request *request) {
+    char *peer = grpc_call_get_peer(request->call->core);
+    uint64_t number = XXH3_64bits(peer, strlen(peer)) | 1;
+    gpr_free(peer);
+    return number;
 }
 
 mu_time mu_request_deadline(const mu_request *request) {

@@ -17,10 +17,15 @@
 typedef struct mu_server mu_server;
 
 typedef struct mu_server_options {
-    const mu_service *service;
+    const mu_service *services[2];     /* the second may be NULL */
     mu_address listen;                 /* port 0 picks a free one */
     const mu_credentials *credentials; /* copied */
     mu_gate *gate;                     /* borrowed */
+    bool plaintext;                    /* no TLS and no gate: anyone may call anything */
+    size_t max_message_bytes;          /* 0 means MU_MAX_MESSAGE_BYTES */
+    /* Where the handlers of bulk methods run; NULL for the server's own engine. Another thread may
+     * step it only between mu_server_start and mu_server_close. */
+    mu_engine *bulk;
     mu_log log;
 } mu_server_options;
 
@@ -41,7 +46,8 @@ uint16_t mu_server_port(const mu_server *server);
 MU_MUST_USE mu_status mu_server_set_credentials(mu_server *server,
                                                 const mu_credentials *credentials);
 
-/* Ends the calls of those whom the gate no longer admits. Also happens once a second. */
+/* Ends the calls of those whom the gate no longer admits. Also happens once a second, and only then
+ * for bulk calls. */
 void mu_server_evict(mu_server *server);
 
 /* Takes no more requests, and steps the engine until those in hand are answered and sent, or until
@@ -52,9 +58,13 @@ void mu_server_close(mu_server *server, mu_time deadline);
 void mu_server_destroy(mu_server *server);
 MU_DEFINE_DROP(mu_server, mu_server_destroy);
 
+/* Zeroed where none is needed. */
 const mu_identity *mu_request_identity(const mu_request *request);
 bool mu_request_has_token(const mu_request *request);
 const mu_method *mu_request_method(const mu_request *request);
+
+/* A number, not 0, that is the same for all the calls on one connection. */
+uint64_t mu_request_connection(const mu_request *request);
 
 /* The call's: MU_NEVER if the caller set none. */
 mu_time mu_request_deadline(const mu_request *request);
@@ -73,6 +83,9 @@ void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_requ
 /* Use mu_rpc_SERVICE_METHOD_report, which sends a message ahead of the answer, and _reply. */
 void mu_request_report(mu_request *request, const void *reply);
 void mu_request_reply(mu_request *request, const void *reply);
+
+/* Answers a request on a stream with nothing. */
+void mu_request_dismiss(mu_request *request);
 
 /* Answers by ending the call. */
 void mu_request_fail(mu_request *request, mu_status failure);

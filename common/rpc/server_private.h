@@ -3,12 +3,13 @@
 #define MU_RPC_SERVER_PRIVATE_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "rpc/core.h"
 #include "rpc/server.h"
 
 enum {
-    MU_SERVER_SERVICES = 4
+    MU_SERVER_SERVICES = 5
 };
 
 typedef struct mu_binding {
@@ -17,23 +18,43 @@ typedef struct mu_binding {
     void *context;
 } mu_binding;
 
+/* The calls that one engine serves. All of it belongs to that engine's thread. */
+typedef struct mu_lane {
+    mu_server *server;
+    mu_engine *engine;
+    mu_list calls;
+    mu_timer eviction;
+} mu_lane;
+
+/* A standing offer to take a call. gRPC ties a call to an engine as it is accepted, so each bulk
+ * method has one, and one more takes all the rest. They all report to the server's own engine. */
+typedef struct mu_acceptor {
+    mu_lane *lane;
+    const mu_binding *binding; /* NULL for all the rest */
+    void *registration;
+    mu_operation accepting;
+    grpc_call *call;
+    grpc_call_details details;
+    grpc_metadata_array headers;
+} mu_acceptor;
+
 struct mu_server {
     mu_engine *engine;
     grpc_server *core;
-    mu_gate *gate;
+    mu_gate *gate; /* NULL in plaintext */
     mu_log log;
     uint16_t port;
     const mu_service *services[MU_SERVER_SERVICES];
+    size_t service_count;
     mu_binding *bindings;
     size_t binding_count;
 
-    mu_operation accepting;
-    grpc_call *accepted;
-    grpc_call_details accepted_details;
-    grpc_metadata_array accepted_headers;
+    mu_lane lanes[2]; /* its own engine's, then perhaps the bulk one's */
+    size_t lane_count;
+    mu_acceptor *acceptors;
+    size_t acceptor_count;
+    atomic_size_t calls; /* on a lane, or on their way to one */
 
-    mu_list calls;
-    mu_timer eviction;
     unsigned refusals; /* since the last eviction */
     unsigned watches;  /* of health */
     bool started, closing;
@@ -43,16 +64,32 @@ struct mu_server {
     grpc_ssl_server_certificate_config *next_certificate;
 };
 
-/* Takes `core`. Serves it with `binding`, or refuses it if `verdict` is a failure. */
-void mu_served_call_begin(mu_server *server, grpc_call *core, const mu_binding *binding,
-                          const mu_identity *caller, bool has_token, mu_time deadline,
-                          mu_status verdict);
+/* Before gRPC's server starts, and after. */
+MU_MUST_USE mu_status mu_acceptors_create(mu_server *server);
+void mu_acceptors_start(mu_server *server);
+
+bool mu_acceptors_are_pending(const mu_server *server);
+
+/* What the server has learnt of a call by accepting it. */
+typedef struct mu_admission {
+    const mu_binding *binding; /* NULL for a method that does not exist */
+    mu_identity caller;        /* zeroed if the method needs none */
+    bool has_token;
+    mu_time deadline;
+    mu_status verdict;
+} mu_admission;
+
+/* From the server's own engine. Takes `core`, and has `lane` serve or refuse it. */
+void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *admission);
+
+/* Ends the calls of those whom the gate no longer admits. */
+void mu_lane_evict(mu_lane *lane);
 
 /* Has each call end once it has answered what it holds. */
-void mu_served_calls_wind_down(mu_server *server);
+void mu_lane_wind_down(mu_lane *lane);
 
 /* Whether a call has an answer still to give or to send. */
-bool mu_served_calls_are_busy(const mu_server *server);
+bool mu_lane_is_busy(const mu_lane *lane);
 
 void mu_health_serve(mu_server *server);
 void mu_reflection_serve(mu_server *server);

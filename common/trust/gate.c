@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/text.h"
 #include "trust/certificate.h"
 
@@ -20,6 +21,8 @@ typedef struct verified_chain {
 
 struct mu_gate {
     X509_STORE *roots;
+
+    pthread_mutex_t lock; /* guards what follows */
     bool open;
     mu_token_key token_key;
     mu_strings revoked; /* sorted */
@@ -29,6 +32,7 @@ struct mu_gate {
 mu_status mu_gate_create(const char *ca, mu_gate **out) {
     MU_SCOPED(mu_gate_drop) mu_gate *gate = NULL;
     MU_TRY(MU_NEW(gate));
+    pthread_mutex_init(&gate->lock, NULL);
     MU_TRY(mu_roots_from_pem(ca, &gate->roots));
     *out = MU_TAKE(gate);
     return MU_OK;
@@ -39,10 +43,12 @@ void mu_gate_destroy(mu_gate *gate) {
         free(gate->cache[i]);
     X509_STORE_free(gate->roots);
     mu_strings_clear(&gate->revoked);
+    pthread_mutex_destroy(&gate->lock);
     free(gate);
 }
 
 void mu_gate_open(mu_gate *gate, const mu_token_key *key) {
+    MU_LOCKED(&gate->lock);
     gate->token_key = *key;
     gate->open = true;
 }
@@ -51,10 +57,16 @@ static mu_status not_open(void) {
     return MU_ERROR(MU_UNAVAILABLE, "this worker has not heard from the coordinator yet");
 }
 
-mu_status mu_gate_recheck(const mu_gate *gate, const mu_identity *identity, int64_t now) {
+mu_status mu_gate_token_key(mu_gate *gate, mu_token_key *out) {
+    MU_LOCKED(&gate->lock);
+    *out = gate->token_key;
+    return gate->open ? MU_OK : not_open();
+}
+
+mu_status mu_gate_recheck(mu_gate *gate, const mu_identity *identity, int64_t now) {
     const char *role = mu_role_name(identity->role);
-    if (!gate->open && identity->role != MU_PB_ROLE_COORDINATOR)
-        return not_open();
+    if (identity->role != MU_PB_ROLE_COORDINATOR)
+        MU_TRY(mu_gate_token_key(gate, &(mu_token_key){0}));
     if (now >= identity->expires)
         return MU_ERROR(MU_UNAUTHENTICATED, "the credential of %s %s expired at %s", role,
                         identity->id, mu_format_date(identity->expires).text);
@@ -64,11 +76,11 @@ mu_status mu_gate_recheck(const mu_gate *gate, const mu_identity *identity, int6
     return MU_OK;
 }
 
-mu_status mu_gate_admit_certificate(mu_gate *gate, const char *chain, int64_t now,
-                                    mu_identity *out) {
+static mu_status verify_chain(mu_gate *gate, const char *chain, int64_t now, mu_identity *out) {
     verified_chain entry;
     if (!SHA256((const uint8_t *)chain, strlen(chain), entry.digest))
         return MU_CRYPTO_ERROR(MU_INTERNAL, "cannot hash a certificate");
+    MU_LOCKED(&gate->lock);
     verified_chain **slot = &gate->cache[(entry.digest[0] << 8 | entry.digest[1]) % CACHE_SLOTS];
     if (!*slot || memcmp((*slot)->digest, entry.digest, sizeof entry.digest) != 0) {
         MU_SCOPED(mu_chain_drop) mu_chain *certificates = NULL;
@@ -79,14 +91,19 @@ mu_status mu_gate_admit_certificate(mu_gate *gate, const char *chain, int64_t no
         **slot = entry;
     }
     *out = (*slot)->identity;
+    return MU_OK;
+}
+
+mu_status mu_gate_admit_certificate(mu_gate *gate, const char *chain, int64_t now,
+                                    mu_identity *out) {
+    MU_TRY(verify_chain(gate, chain, now, out));
     return mu_gate_recheck(gate, out, now);
 }
 
-mu_status mu_gate_admit_token(const mu_gate *gate, const char *token, int64_t now,
-                              mu_identity *out) {
-    if (!gate->open)
-        return not_open();
-    MU_TRY(mu_token_verify(&gate->token_key, token, out));
+mu_status mu_gate_admit_token(mu_gate *gate, const char *token, int64_t now, mu_identity *out) {
+    mu_token_key key;
+    MU_TRY(mu_gate_token_key(gate, &key));
+    MU_TRY(mu_token_verify(&key, token, out));
     if (now >= out->expires)
         return MU_ERROR(MU_UNAUTHENTICATED,
                         "the token expired at %s; make another with 'muster token create'",
@@ -100,7 +117,8 @@ static int compare_ids(const void *a, const void *b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-bool mu_gate_is_revoked(const mu_gate *gate, const char *id) {
+bool mu_gate_is_revoked(mu_gate *gate, const char *id) {
+    MU_LOCKED(&gate->lock);
     return gate->revoked.count > 0 &&
            bsearch(&id, gate->revoked.items, gate->revoked.count, sizeof id, compare_ids);
 }
@@ -108,6 +126,7 @@ bool mu_gate_is_revoked(const mu_gate *gate, const char *id) {
 mu_status mu_gate_revoke(mu_gate *gate, const char *id) {
     if (mu_gate_is_revoked(gate, id))
         return MU_OK;
+    MU_LOCKED(&gate->lock);
     MU_TRY(mu_strings_add(&gate->revoked, id));
     char **ids = gate->revoked.items;
     for (size_t i = gate->revoked.count - 1; i > 0 && strcmp(ids[i - 1], ids[i]) > 0; i--) {

@@ -4,7 +4,7 @@
 
 #include "trust/token.h"
 
-/* For one thread at a time. */
+/* Safe from any thread, but that one alone may revoke and list revocations. */
 typedef struct mu_gate mu_gate;
 
 /* Trusts the certificates in `ca` (PEM). Until mu_gate_open it admits the coordinator alone, and
@@ -14,20 +14,20 @@ void mu_gate_destroy(mu_gate *gate);
 MU_DEFINE_DROP(mu_gate, mu_gate_destroy);
 
 void mu_gate_open(mu_gate *gate, const mu_token_key *key);
+MU_MUST_USE mu_status mu_gate_token_key(mu_gate *gate, mu_token_key *out);
 
 /* `chain` is PEM, and TLS has shown that the caller holds the key of its first certificate. */
 MU_MUST_USE mu_status mu_gate_admit_certificate(mu_gate *gate, const char *chain, int64_t now,
                                                 mu_identity *out);
-MU_MUST_USE mu_status mu_gate_admit_token(const mu_gate *gate, const char *token, int64_t now,
+MU_MUST_USE mu_status mu_gate_admit_token(mu_gate *gate, const char *token, int64_t now,
                                           mu_identity *out);
 
 /* Whether an identity that was admitted still would be. Cheap. */
-MU_MUST_USE mu_status mu_gate_recheck(const mu_gate *gate, const mu_identity *identity,
-                                      int64_t now);
+MU_MUST_USE mu_status mu_gate_recheck(mu_gate *gate, const mu_identity *identity, int64_t now);
 
 /* `id` is a member's or a token's. */
 MU_MUST_USE mu_status mu_gate_revoke(mu_gate *gate, const char *id);
-bool mu_gate_is_revoked(const mu_gate *gate, const char *id);
+bool mu_gate_is_revoked(mu_gate *gate, const char *id);
 const mu_strings *mu_gate_revocations(const mu_gate *gate);
 
 #endif

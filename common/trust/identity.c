@@ -196,12 +196,23 @@ mu_status mu_identity_check_access(const mu_identity *identity, mu_access access
                     identity->id, mu_role_name(identity->role));
 }
 
-mu_status mu_identity_check_model(const mu_identity *identity, const char *model) {
+static mu_status check_scope(const mu_identity *identity, mu_pb_scope_kind kind, const char *name) {
     const mu_scope *scope = &identity->scope;
-    if (!scope->kind ||
-        (scope->kind == MU_PB_SCOPE_KIND_MODEL && mu_text_equal(scope->name, model)))
+    if (!scope->kind || (scope->kind == kind && mu_text_equal(scope->name, name)))
         return MU_OK;
     return confined(identity);
+}
+
+mu_status mu_identity_check_model(const mu_identity *identity, const char *model) {
+    return check_scope(identity, MU_PB_SCOPE_KIND_MODEL, model);
+}
+
+mu_status mu_identity_check_job(const mu_identity *identity, const char *job) {
+    return check_scope(identity, MU_PB_SCOPE_KIND_JOB, job);
+}
+
+mu_status mu_identity_check_rank(const mu_identity *identity, uint32_t rank) {
+    return identity->scope.has_rank && identity->scope.rank != rank ? confined(identity) : MU_OK;
 }
 
 const char *mu_identity_choose_model(const mu_identity *identity, const char *named) {

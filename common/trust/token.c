@@ -13,7 +13,6 @@
 #define ALGORITHM "ED25519"
 
 enum {
-    SIGNATURE_BYTES = 64,
     CLUSTER_ID_BYTES = 6,
     MAX_AUTHORITIES = 8
 };
@@ -70,6 +69,29 @@ const mu_token_key *mu_token_signer_key(const mu_token_signer *signer) {
     return &signer->public_key;
 }
 
+mu_status mu_token_signer_sign(const mu_token_signer *signer, const uint8_t *bytes, size_t size,
+                               uint8_t *signature) {
+    size_t signature_size = MU_SIGNATURE_BYTES;
+    MU_SCOPED(EVP_MD_CTX_drop) EVP_MD_CTX *context = EVP_MD_CTX_new();
+    if (!context || EVP_DigestSignInit(context, NULL, NULL, NULL, signer->key) != 1 ||
+        EVP_DigestSign(context, signature, &signature_size, bytes, size) != 1)
+        return MU_CRYPTO_ERROR(MU_INTERNAL, "cannot sign with the key for tokens");
+    return MU_OK;
+}
+
+bool mu_token_key_verifies(const mu_token_key *key, const uint8_t *bytes, size_t size,
+                           const uint8_t *signature) {
+    MU_SCOPED(EVP_PKEY_drop)
+    EVP_PKEY *public_key =
+        EVP_PKEY_new_raw_public_key_ex(NULL, ALGORITHM, NULL, key->bytes, sizeof key->bytes);
+    MU_SCOPED(EVP_MD_CTX_drop) EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool valid = public_key && context &&
+                 EVP_DigestVerifyInit(context, NULL, NULL, NULL, public_key) == 1 &&
+                 EVP_DigestVerify(context, signature, MU_SIGNATURE_BYTES, bytes, size) == 1;
+    ERR_clear_error();
+    return valid;
+}
+
 static void replace_all(char *text, char old, char new) {
     while ((text = strchr(text, old)))
         *text = new;
@@ -112,7 +134,7 @@ static mu_status decode(const char *text, mu_pb_token **token, mu_pb_token_claim
         return MU_ERROR(MU_UNAUTHENTICATED, "that is not a token: one starts with '" MU_TOKEN_PREFIX
                                             "', and 'muster token create' makes it");
     *token = unpack(text + strlen(MU_TOKEN_PREFIX));
-    if (!*token || (*token)->signature.len != SIGNATURE_BYTES || (*token)->claims.len == 0)
+    if (!*token || (*token)->signature.len != MU_SIGNATURE_BYTES || (*token)->claims.len == 0)
         return damaged();
     *claims = (mu_pb_token_claims *)protobuf_c_message_unpack(
         &mu_pb_token_claims_descriptor, NULL, (*token)->claims.len, (*token)->claims.data);
@@ -165,40 +187,23 @@ mu_status mu_token_sign(const mu_token_signer *signer, const mu_identity *identi
     MU_TRY(MU_NEW_ARRAY(packed, protobuf_c_message_get_packed_size(&claims.base)));
     size_t packed_size = protobuf_c_message_pack(&claims.base, packed);
 
-    uint8_t signature[SIGNATURE_BYTES];
-    size_t signature_size = sizeof signature;
-    MU_SCOPED(EVP_MD_CTX_drop) EVP_MD_CTX *context = EVP_MD_CTX_new();
-    if (!context || EVP_DigestSignInit(context, NULL, NULL, NULL, signer->key) != 1 ||
-        EVP_DigestSign(context, signature, &signature_size, packed, packed_size) != 1)
-        return MU_CRYPTO_ERROR(MU_INTERNAL, "cannot sign a token");
+    uint8_t signature[MU_SIGNATURE_BYTES];
+    MU_TRY(mu_token_signer_sign(signer, packed, packed_size, signature));
 
     MU_SCOPED(authorities_clear) authorities roots = {0};
     MU_TRY(authorities_from_pem(ca, &roots));
     return encode(&MU_PB(token, .claims = {packed_size, packed},
-                         .signature = {signature_size, signature}, .n_addresses = addresses->count,
-                         .addresses = addresses->items, .n_authorities = roots.count,
-                         .authorities = roots.items),
+                         .signature = {sizeof signature, signature},
+                         .n_addresses = addresses->count, .addresses = addresses->items,
+                         .n_authorities = roots.count, .authorities = roots.items),
                   out);
-}
-
-static bool is_signed_by(const mu_pb_token *token, const mu_token_key *key) {
-    MU_SCOPED(EVP_PKEY_drop)
-    EVP_PKEY *public_key =
-        EVP_PKEY_new_raw_public_key_ex(NULL, ALGORITHM, NULL, key->bytes, sizeof key->bytes);
-    MU_SCOPED(EVP_MD_CTX_drop) EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool valid = public_key && context &&
-                 EVP_DigestVerifyInit(context, NULL, NULL, NULL, public_key) == 1 &&
-                 EVP_DigestVerify(context, token->signature.data, token->signature.len,
-                                  token->claims.data, token->claims.len) == 1;
-    ERR_clear_error();
-    return valid;
 }
 
 mu_status mu_token_verify(const mu_token_key *key, const char *text, mu_identity *out) {
     MU_SCOPED(mu_pb_drop) mu_pb_token *token = NULL;
     MU_SCOPED(mu_pb_drop) mu_pb_token_claims *claims = NULL;
     MU_TRY(decode(text, &token, &claims));
-    if (is_signed_by(token, key))
+    if (mu_token_key_verifies(key, token->claims.data, token->claims.len, token->signature.data))
         return identity_of(claims, out);
     if (!mu_text_equal(claims->cluster, cluster_of(key).text))
         return MU_ERROR(MU_UNAUTHENTICATED, "the token is for another cluster (%.12s); this is %s",

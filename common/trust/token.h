@@ -8,9 +8,9 @@
 
 #define MU_TOKEN_PREFIX "mu1."
 
-/* gRPC refuses headers much larger than this. */
 enum {
-    MU_MAX_TOKEN_BYTES = 7000
+    MU_MAX_TOKEN_BYTES = 7000, /* gRPC refuses headers much larger */
+    MU_SIGNATURE_BYTES = 64
 };
 
 /* Checks a cluster's tokens. Not a secret. */
@@ -28,6 +28,12 @@ void mu_token_signer_close(mu_token_signer *signer);
 MU_DEFINE_DROP(mu_token_signer, mu_token_signer_close);
 
 const mu_token_key *mu_token_signer_key(const mu_token_signer *signer);
+
+/* Both are safe from any thread. A signature has MU_SIGNATURE_BYTES. */
+MU_MUST_USE mu_status mu_token_signer_sign(const mu_token_signer *signer, const uint8_t *bytes,
+                                           size_t size, uint8_t *signature);
+bool mu_token_key_verifies(const mu_token_key *key, const uint8_t *bytes, size_t size,
+                           const uint8_t *signature);
 
 /* `ca` is in PEM. The caller frees `*out`. */
 MU_MUST_USE mu_status mu_token_sign(const mu_token_signer *signer, const mu_identity *identity,

@@ -8,7 +8,7 @@
 #include "base/text.h"
 
 enum {
-    SCHEMA_VERSION = 1,
+    SCHEMA_VERSION = 2,
     BUSY_TIMEOUT_MS = 5000
 };
 
@@ -21,6 +21,7 @@ static const struct {
     [MU_TABLE_REVOCATIONS] = {"revocations", &mu_pb_revocation_record_descriptor},
     [MU_TABLE_WORKERS] = {"workers", &mu_pb_worker_record_descriptor},
     [MU_TABLE_MODELS] = {"models", &mu_pb_model_descriptor},
+    [MU_TABLE_JOBS] = {"jobs", &mu_pb_job_record_descriptor},
 };
 
 MU_DEFINE_DROP(sqlite3_stmt, sqlite3_finalize);
@@ -58,11 +59,13 @@ static mu_status read_version(const mu_database *database, int *out) {
     return MU_OK;
 }
 
-static mu_status create_schema(const mu_database *database) {
+/* Each version so far has only added tables. */
+static mu_status upgrade_schema(const mu_database *database) {
     char sql[1024] = "BEGIN;";
     for (mu_table table = 0; table < MU_TABLES; table++)
         mu_text_append(sql, sizeof sql,
-                       "CREATE TABLE %s (key TEXT PRIMARY KEY NOT NULL, record BLOB NOT NULL);",
+                       "CREATE TABLE IF NOT EXISTS %s "
+                       "(key TEXT PRIMARY KEY NOT NULL, record BLOB NOT NULL);",
                        tables[table].name);
     mu_text_append(sql, sizeof sql, "PRAGMA user_version = %d; COMMIT", SCHEMA_VERSION);
     return execute(database, sql);
@@ -88,8 +91,8 @@ mu_status mu_database_open(const char *path, mu_database **out) {
                         " reads up to %d",
                         path, version, SCHEMA_VERSION);
     MU_TRY(execute(database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"));
-    if (version == 0)
-        MU_TRY(create_schema(database));
+    if (version < SCHEMA_VERSION)
+        MU_TRY(upgrade_schema(database));
     *out = MU_TAKE(database);
     return MU_OK;
 }

@@ -11,6 +11,7 @@ typedef enum mu_table {
     MU_TABLE_REVOCATIONS, /* mu_pb_revocation_record, by id */
     MU_TABLE_WORKERS,     /* mu_pb_worker_record, by id */
     MU_TABLE_MODELS,      /* mu_pb_model, by name */
+    MU_TABLE_JOBS,        /* mu_pb_job_record, by name */
     MU_TABLES,
 } mu_table;
 
@@ -23,7 +24,7 @@ typedef struct mu_change {
 /* For one thread at a time. */
 typedef struct mu_database mu_database;
 
-/* Makes the file if need be. One from a later release is refused, and left as it is. */
+/* Makes or upgrades the file. One from a later release is refused, and left as it is. */
 MU_MUST_USE mu_status mu_database_open(const char *path, mu_database **out);
 void mu_database_close(mu_database *database);
 MU_DEFINE_DROP(mu_database, mu_database_close);

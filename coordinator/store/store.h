@@ -21,7 +21,7 @@ size_t mu_store_count(const mu_store *store, mu_table table);
 const void *mu_store_at(const mu_store *store, mu_table table, size_t index);
 
 /* Copies the changes and commits them, all or none. Then `done` runs, unless this fails. `done` and
- * `out` may be NULL. */
+ * `out` may be NULL. With no changes it only waits for earlier writes. */
 MU_MUST_USE mu_status mu_store_write(mu_store *store, const mu_change *changes, size_t count,
                                      void (*done)(void *context, mu_status outcome), void *context,
                                      mu_commit **out);

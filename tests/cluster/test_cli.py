@@ -13,6 +13,7 @@ from harness import Cluster, clean_environment, run
 COMMANDS = {
     "dev": [],
     "status": [],
+    "job": ["create", "list", "delete"],
     "model": ["load", "list", "unload"],
     "token": ["create", "list", "revoke"],
     "login": [],

@@ -26,11 +26,12 @@ from harness import PATIENCE, Cluster
 from muster import _wire
 from raw import exec_fields
 
-# "scoped" is a client confined to a model. This is not derived from the protos, on purpose: a new
-# method, or a change of who may call one, fails until it is repeated here.
+# "scoped" is a client confined to a model, and "site" one confined to a job. This is not derived
+# from the protos, on purpose: a new method, or a change of who may call one, fails until it is
+# repeated here.
 RIGHTS = {
     "Coordinator": {
-        "Enroll": "admin worker client scoped",
+        "Enroll": "admin worker client scoped site",
         "CreateToken": "admin",
         "ListTokens": "admin",
         "RevokeToken": "admin",
@@ -43,17 +44,28 @@ RIGHTS = {
         "LoadModel": "admin",
         "UnloadModel": "admin",
         "GetModel": "admin client scoped",
-        "ListModels": "admin client scoped",
+        "ListModels": "admin client scoped site",
         "Exec": "admin client scoped",
-        "ExecStream": "admin client scoped",
+        "ExecStream": "admin client scoped site",  # each request is refused
+        "CreateJob": "admin",
+        "DeleteJob": "admin",
+        "ListJobs": "admin client scoped site",
+        "JoinJob": "admin client site",
+        "Allreduce": "admin client site",
+        "Allgather": "admin client site",
+        "AllgatherV": "admin client site",
+        "Broadcast": "admin client site",
+        "Barrier": "admin client site",
+        "CollectiveStream": "admin client site",
     },
     "Worker": {
         "Hello": "coordinator admin client scoped",
-        "Ping": "coordinator admin client scoped",
+        "Ping": "coordinator admin client scoped site",
         "Load": "coordinator admin",
         "Unload": "coordinator admin",
         "Exec": "coordinator admin client scoped",
-        "ExecStream": "coordinator admin client scoped",
+        "ExecStream": "coordinator admin client scoped site",  # likewise
+        "CollectiveStream": "admin client scoped site",  # with a ticket
     },
 }
 TOKEN_FLAGS = {
@@ -61,6 +73,7 @@ TOKEN_FLAGS = {
     "worker": ["worker"],
     "client": ["client"],
     "scoped": ["client", "--model", "mine"],
+    "site": ["client", "--job", "mine"],
 }
 ROW = np.ones((1, 32), np.float32)
 

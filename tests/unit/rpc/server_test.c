@@ -65,7 +65,7 @@ static void receive(void *context, mu_status status, const mu_exec_reply *reply)
 }
 
 static mu_server_options options_for(const rig *test, uint16_t port) {
-    return (mu_server_options){.service = &service,
+    return (mu_server_options){.services = {&service},
                                .listen = {"127.0.0.1", port},
                                .credentials = &test->worker,
                                .gate = test->trust.gate};

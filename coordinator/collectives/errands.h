@@ -1,0 +1,35 @@
+/* Errands between the bulk thread, which has the jobs, and the main one, which has the store and
+ * the roster. Those in one direction are done in the order that they were started. */
+#ifndef MU_COORDINATOR_COLLECTIVES_ERRANDS_H
+#define MU_COORDINATOR_COLLECTIVES_ERRANDS_H
+
+#include "coordinator/collectives/jobs.h"
+
+typedef enum mu_errand_kind {
+    MU_ERRAND_SAVE,  /* the job, as it is now, unless it is being deleted */
+    MU_ERRAND_ERASE, /* it from the store */
+    MU_ERRAND_WAIT,  /* for earlier writes */
+} mu_errand_kind;
+
+typedef struct mu_errand_report {
+    mu_status outcome;
+    mu_job_entry *job; /* NULL if it has gone meanwhile */
+    mu_request *request;
+    const void *message;
+} mu_errand_report;
+
+/* From the bulk thread, where `done` then runs, and may step the engine. The request and its
+ * message, which may be NULL, are only passed on. Any errand also makes the workers that are active
+ * now the reducers of a spread job's next session. */
+MU_MUST_USE mu_status mu_errand_start(mu_job_entry *job, mu_errand_kind kind, mu_request *request,
+                                      const void *message,
+                                      void (*done)(const mu_errand_report *report));
+
+/* Borrows `jobs`, of mu_pb_job. If it fails, that answers the request. */
+typedef mu_status (*mu_survey_done)(void *context, mu_request *request, const mu_messages *jobs);
+
+/* From the main thread, where `done` then runs: describes the jobs to the caller of `request`. */
+MU_MUST_USE mu_status mu_survey_start(mu_jobs *jobs, mu_request *request, mu_survey_done done,
+                                      void *context);
+
+#endif
