@@ -9,6 +9,7 @@
 #include "base/process.h"
 #include "base/stats.h"
 #include "bench/tls_echo.h"
+#include "client/handles.h"
 
 /* The subjects take turns, so that a noisy second falls on all of them. */
 enum {
@@ -16,9 +17,6 @@ enum {
     CALLS_PER_TURN = 500,
     HIDDEN = ECHO_BYTES / 2
 };
-
-MU_DEFINE_DROP(mu_cluster, mu_cluster_close);
-MU_DEFINE_DROP(mu_model, mu_model_close);
 
 typedef struct subject {
     const char *name;

@@ -1,20 +1,14 @@
-/* libmuster's public functions. */
+/* libmuster's public functions for connecting, and for experts. */
 #include <muster/client.h>
 
 #include <string.h>
 
 #include "base/lock.h"
 #include "base/text.h"
-#include "client/connection.h"
+#include "client/cluster.h"
 #include "client/exec_rules.h"
-#include "client/router.h"
+#include "client/handles.h"
 #include "services.h"
-
-struct mu_cluster {
-    pthread_mutex_t lock; /* whoever holds it steps the engine */
-    mu_connection connection;
-    mu_router *router;
-};
 
 struct mu_model {
     mu_cluster *cluster;
@@ -27,11 +21,7 @@ struct mu_model {
     bool stale; /* a call timed out, leaving no time to fetch the table again */
 };
 
-MU_DEFINE_DROP(mu_cluster, mu_cluster_close);
-MU_DEFINE_DROP(mu_model, mu_model_close);
-
-/* Reads a caller's struct, which may be NULL or of an earlier release, into a zeroed one. */
-static mu_status read_sized(const void *given, void *out, size_t size) {
+mu_status mu_read_sized(const void *given, void *out, size_t size) {
     if (!given)
         return MU_OK;
     size_t given_size = *(const size_t *)given;
@@ -43,7 +33,7 @@ static mu_status read_sized(const void *given, void *out, size_t size) {
 
 mu_status mu_connect(const mu_connect_options *options, mu_cluster **out) {
     mu_connect_options settings = {0};
-    MU_TRY(read_sized(options, &settings, sizeof settings));
+    MU_TRY(mu_read_sized(options, &settings, sizeof settings));
     MU_SCOPED(mu_cluster_drop) mu_cluster *cluster = NULL;
     MU_TRY(MU_NEW(cluster));
     pthread_mutex_init(&cluster->lock, NULL);
@@ -84,7 +74,7 @@ static mu_status create_model(mu_cluster *cluster, const mu_pb_model *table,
 mu_status mu_model_load(mu_cluster *cluster, const char *path, const mu_model_options *options,
                         mu_model **out) {
     mu_model_options settings = {0};
-    MU_TRY(read_sized(options, &settings, sizeof settings));
+    MU_TRY(mu_read_sized(options, &settings, sizeof settings));
     MU_LOCKED(&cluster->lock);
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
     MU_TRY(mu_connection_load_model(&cluster->connection, path, &settings, &table));
@@ -101,7 +91,7 @@ static mu_status fetch_table(mu_connection *connection, const char *name, mu_tim
 mu_status mu_model_open(mu_cluster *cluster, const char *name, const mu_model_options *options,
                         mu_model **out) {
     mu_model_options settings = {0};
-    MU_TRY(read_sized(options, &settings, sizeof settings));
+    MU_TRY(mu_read_sized(options, &settings, sizeof settings));
     MU_LOCKED(&cluster->lock);
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
     MU_TRY(fetch_table(&cluster->connection, name, MU_NEVER, &table));
@@ -200,7 +190,7 @@ static mu_status refresh_routes(mu_model *model, mu_time deadline) {
 
 mu_status mu_model_exec(mu_model *model, const mu_exec *exec) {
     mu_exec call = {0};
-    MU_TRY(read_sized(exec, &call, sizeof call));
+    MU_TRY(mu_read_sized(exec, &call, sizeof call));
     MU_SCOPED(mu_exec_request_clear) mu_exec_request request = {0};
     MU_TRY(build_request(model, &call, &request));
     mu_time deadline = mu_exec_deadline(&request, MU_NEVER);

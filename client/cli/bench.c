@@ -4,6 +4,7 @@
 #include "client/cli/bench_kernels.h"
 #include "client/cli/command.h"
 #include "client/cli/json.h"
+#include "client/handles.h"
 
 #define TIME_PER_PATH (2 * MU_SECOND)
 
@@ -11,9 +12,6 @@ enum {
     MAX_SAMPLES = 100000,
     LEAST_SAMPLES = 5
 };
-
-MU_DEFINE_DROP(mu_cluster, mu_cluster_close);
-MU_DEFINE_DROP(mu_model, mu_model_close);
 
 typedef struct settings {
     const char *model;
