@@ -5,13 +5,20 @@ model = cluster.load_model(path)
 out = model.exec(layer, rows, pairs)
 
 lm = muster.transformers.from_pretrained(name_or_path)
+
+It also carries collectives, for arrays and as a backend of torch.distributed (muster.torch).
+
+total = cluster.communicator(job, rank).allreduce(array)
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from muster._cluster import Cluster, Model, connect
+from muster._communicator import Communicator
 from muster._errors import (
+    AbortedError,
+    AlreadyExistsError,
     DeadlineExceededError,
     FailedPreconditionError,
     InvalidArgumentError,
@@ -28,7 +35,10 @@ if TYPE_CHECKING:
     from muster import transformers as transformers
 
 __all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
     "Cluster",
+    "Communicator",
     "DeadlineExceededError",
     "FailedPreconditionError",
     "InvalidArgumentError",

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from muster import _arrays, _credentials, _wire
 from muster._channel import Channel, check_timeout, dial
+from muster._communicator import Communicator
 from muster._credentials import StrPath
 from muster._errors import InvalidArgumentError, UnavailableError
 from muster._exec import Request, check_index
@@ -24,6 +25,23 @@ def remote_path(path: StrPath) -> str:
     """A path that exists here is sent absolute. Anything else is for the peer to resolve."""
     local = os.path.expanduser(path)
     return os.path.abspath(local) if os.path.exists(local) else os.fspath(path)
+
+
+def _check_name(job: str) -> str:
+    if not isinstance(job, str):
+        raise InvalidArgumentError(f"a job's name must be a string, not {job!r}")
+    return job
+
+
+def _scope(model: str | None, job: str | None, rank: int | None) -> dict[str, Any] | None:
+    if job is None:
+        if rank is not None:
+            raise InvalidArgumentError("a rank needs a job")
+        return None if model is None else {"kind": "SCOPE_KIND_MODEL", "name": model}
+    if model is not None:
+        raise InvalidArgumentError("a token is confined to a model or to a job, not to both")
+    rank = None if rank is None else check_index(rank, "rank")
+    return {"kind": "SCOPE_KIND_JOB", "name": _check_name(job), "rank": rank}
 
 
 class Model:
@@ -74,8 +92,9 @@ class Model:
 class Cluster:
     """A connection to a coordinator, from `connect`. Safe from any thread."""
 
-    def __init__(self, channel: Channel, timeout: float) -> None:
+    def __init__(self, channel: Channel, timeout: float, own_rank: int | None = None) -> None:
         self.address: str = channel.address
+        self._own_rank = own_rank
         self._connection = Connection(channel, "Coordinator")
         self._timeout = timeout
 
@@ -89,7 +108,7 @@ class Cluster:
         self.close()
 
     def close(self) -> None:
-        """Ends this connection and its calls. Models stay loaded."""
+        """Ends this connection and its calls. Models stay loaded, and communicators open."""
         self._connection.close()
 
     def _call(self, method: str, /, **fields: Any) -> Any:
@@ -99,7 +118,7 @@ class Cluster:
         return Model(self._connection, message, self._timeout)
 
     def status(self) -> dict[str, Any]:
-        """The "coordinator", its "workers" and its "models", as plain data."""
+        """The "coordinator", its "workers", its "models" and its "jobs", as plain data."""
         return _wire.to_dict(self._call("Status"))
 
     def load_model(
@@ -153,14 +172,59 @@ class Cluster:
     def unload_model(self, name: str) -> None:
         self._call("UnloadModel", name=name)
 
+    def create_job(
+        self,
+        name: str,
+        world_size: int,
+        *,
+        timeout: float | None = None,
+        spread: bool = False,
+        xgboost: str | None = None,
+        plaintext: bool = False,
+    ) -> dict[str, Any]:
+        """Names a set of ranks that call collectives together, and returns its entry of `jobs`.
+
+        A call waits `timeout` seconds for a missing rank: by default five minutes. With `spread`,
+        large calls are reduced on the workers. `xgboost` is a HOST:PORT at which to serve XGBoost's
+        protocol, which with `plaintext` has no TLS and admits anyone.
+        """
+        settings = {
+            "name": _check_name(name),
+            "world_size": check_index(world_size, "world_size"),
+            "timeout_seconds": 0 if timeout is None else math.ceil(check_timeout(timeout)),
+            "spread": bool(spread),
+            "xgboost": xgboost,
+            "plaintext": bool(plaintext),
+        }
+        return _wire.to_dict(self._call("CreateJob", settings=settings))
+
+    def jobs(self) -> list[dict[str, Any]]:
+        """Each job's "settings", the call that is "waiting", and its counts, as plain data."""
+        return [_wire.to_dict(job) for job in self._call("ListJobs").jobs]
+
+    def delete_job(self, name: str) -> None:
+        self._call("DeleteJob", name=_check_name(name))
+
+    def communicator(self, job: str, rank: int | None = None) -> Communicator:
+        """Joins `job` on a connection of its own, without waiting for the other ranks. `rank`
+        defaults to the one to which the credential is confined."""
+        rank = self._own_rank if rank is None else check_index(rank, "rank")
+        if rank is None:
+            raise InvalidArgumentError("give a rank, as the credential is not confined to one")
+        job = _check_name(job)
+        return Communicator(self._connection.channel.beside(), job, rank, self._timeout)
+
     def create_token(
         self,
-        role: Literal["admin", "worker", "client"],
+        role: Literal["admin", "worker", "client"] = "client",
         *,
         model: str | None = None,
+        job: str | None = None,
+        rank: int | None = None,
         lifetime: float = 86400,
     ) -> str:
-        """A token that lasts `lifetime` seconds. A client's may be confined to one `model`."""
+        """A token that lasts `lifetime` seconds. A client's may be confined to one `model`, or to
+        one `job` and perhaps one `rank` of it."""
         if role not in ("admin", "worker", "client"):
             raise InvalidArgumentError(f"role must be admin, worker or client, not {role!r}")
         if not 0 < lifetime < 2**63:
@@ -168,7 +232,7 @@ class Cluster:
         reply = self._call(
             "CreateToken",
             role=f"ROLE_{role.upper()}",
-            scope=None if model is None else {"kind": "SCOPE_KIND_MODEL", "name": model},
+            scope=_scope(model, job, rank),
             lifetime_seconds=math.ceil(lifetime),
         )
         return str(reply.token)
@@ -190,4 +254,6 @@ def connect(
     """
     timeout = check_timeout(timeout)
     found = _credentials.find(address, credentials, token)
-    return Cluster(dial(found, min(timeout, _CONNECT_TIMEOUT)), timeout)
+    return Cluster(
+        dial(found, min(timeout, _CONNECT_TIMEOUT)), timeout, _credentials.own_rank(found)
+    )

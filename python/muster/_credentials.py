@@ -8,6 +8,7 @@ import re
 import ssl
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -20,6 +21,9 @@ COORDINATOR_PORT = 7100
 _TOKEN_PREFIX = "mu1."
 _FILE_LIMIT = 1 << 20
 _ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?", re.ASCII)
+_PEM_BODY = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)")
+# In DER, the tag and the length of the alternative name that holds an identity.
+_IDENTITY_URI = re.compile(rb"\x86(?:\x82(..)|\x81?(.))(?=muster://)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,12 @@ def _check_authorities(pem: str) -> None:
     ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
 
 
+def _unpack_token(text: str) -> Any:
+    digits = text.removeprefix(_TOKEN_PREFIX)
+    packed = base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
+    return _wire.message("Token").FromString(packed)
+
+
 def from_token(source: StrPath) -> Credentials:
     """`source` is a token, as mail and shells leave it, or the path of a file that holds one."""
     text = os.fspath(source)
@@ -73,10 +83,9 @@ def from_token(source: StrPath) -> Credentials:
         raise UnauthenticatedError(
             f"that is neither a token, which starts with '{_TOKEN_PREFIX}', nor a file with one"
         )
-    digits = text.removeprefix(_TOKEN_PREFIX)
     try:
-        packed = base64.b64decode(digits + "=" * (-len(digits) % 4), b"-_", validate=True)
-        token = _wire.message("Token").FromString(packed)
+        token = _unpack_token(text)
+        _wire.message("TokenClaims").FromString(token.claims)
         ca = "".join(map(ssl.DER_cert_to_PEM_cert, token.authorities))
         _check_authorities(ca)
         addresses = _parse_addresses(",".join(token.addresses))
@@ -106,6 +115,21 @@ def from_folder(source: StrPath) -> Credentials:
     address_file = folder / "address"
     addresses = _parse_addresses(_read_text(address_file)) if address_file.exists() else ()
     return Credentials(ca, addresses, certificate, key)
+
+
+def own_rank(credentials: Credentials) -> int | None:
+    """The rank to which a credential is confined, if it is. Only the server verifies that."""
+    if credentials.token:
+        claims = _unpack_token(credentials.token).claims
+        scope = _wire.message("TokenClaims").FromString(claims).scope
+        return scope.rank if scope.HasField("rank") else None
+    pem = _PEM_BODY.search(credentials.certificate or b"")
+    der = base64.b64decode(pem[1]) if pem else b""
+    if name := _IDENTITY_URI.search(der):
+        uri = der[name.end() : name.end() + int.from_bytes(name[1] or name[2], "big")]
+        if rank := re.fullmatch(rb"muster://[^/]+/[^/]+/job/[^/]+/rank/([0-9]+)", uri):
+            return int(rank[1])
+    return None
 
 
 def _variable(name: str) -> str:

@@ -26,9 +26,21 @@ class InvalidArgumentError(MusterError, ValueError):
 
 
 class NotFoundError(MusterError):
-    """There is no such model, checkpoint or expert."""
+    """There is no such model, checkpoint, expert or job."""
 
     code = StatusCode.NOT_FOUND
+
+
+class AlreadyExistsError(MusterError):
+    """Another job has that name."""
+
+    code = StatusCode.ALREADY_EXISTS
+
+
+class AbortedError(MusterError):
+    """A job's run is over: a rank has left, or two clients claim one."""
+
+    code = StatusCode.ABORTED
 
 
 class FailedPreconditionError(MusterError):

@@ -19,6 +19,14 @@ _JOIN_SECONDS = 5
 _RECONNECT_SECONDS = 20
 
 
+def check_process(opener: int) -> None:
+    if os.getpid() != opener:
+        raise FailedPreconditionError(
+            "a connection does not survive fork(): start processes with the 'spawn' method, "
+            "and connect in each"
+        )
+
+
 class Pending:
     """One request on its way, and then its outcome."""
 
@@ -149,11 +157,7 @@ class Connection:
 
     @property
     def channel(self) -> Channel:
-        if os.getpid() != self._process:
-            raise FailedPreconditionError(
-                "a connection does not survive fork(): start processes with the 'spawn' method, "
-                "and connect in each"
-            )
+        check_process(self._process)
         return self._channel
 
     def send(self, request: Request, timeout: float) -> Pending:

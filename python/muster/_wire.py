@@ -9,9 +9,12 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError
 
 OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 1
+
+_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 
 
 def _load() -> tuple[Any, dict[str, Any]]:
@@ -66,6 +69,32 @@ def field_prefix(number: int, size: int) -> bytes:
     return bytes(prefix)
 
 
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for shift, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * shift
+        if byte < 0x80:
+            return value, at + shift + 1
+    raise DecodeError("a number is cut short")
+
+
+def split_field(data: bytes, number: int) -> tuple[bytes, memoryview]:
+    """A serialized message without its field of bytes `number`, and those bytes, not copied."""
+    at = 0
+    while at < len(data):
+        start = at
+        key, at = _read_varint(data, at)
+        if key & 7 in _FIXED_SIZES:
+            at += _FIXED_SIZES[key & 7]
+            continue
+        value, at = _read_varint(data, at)
+        if key == number << 3 | 2 and at + value <= len(data):
+            return data[:start] + data[at + value :], memoryview(data)[at : at + value]
+        if key & 7 == 2:
+            at += value
+    return data, memoryview(b"")
+
+
 def _plain_value(field: Any, value: Any) -> Any:
     if field.type == FieldDescriptor.TYPE_MESSAGE:
         return to_dict(value)
@@ -78,12 +107,14 @@ def _plain_value(field: Any, value: Any) -> Any:
 
 def to_dict(source: Any) -> dict[str, Any]:
     """Every field as plain data. Unlike protobuf's JSON it keeps 64-bit numbers as numbers, and
-    writes WORKER_STATE_ACTIVE as "active"."""
-    plain = {}
+    writes WORKER_STATE_ACTIVE as "active". A message that is not set is None."""
+    plain: dict[str, Any] = {}
     for field in source.DESCRIPTOR.fields:
         value = getattr(source, field.name)
         if hasattr(value, "extend"):
             plain[field.name] = [_plain_value(field, item) for item in value]
+        elif field.type == FieldDescriptor.TYPE_MESSAGE and not source.HasField(field.name):
+            plain[field.name] = None
         else:
             plain[field.name] = _plain_value(field, value)
     return plain
