@@ -38,6 +38,7 @@ int mu_model_main(char **argv);
 int mu_status_main(char **argv);
 int mu_token_main(char **argv);
 int mu_worker_main(char **argv);
+int mu_xgboost_main(char **argv);
 
 /* The tables that `muster status` shares with the `list` commands. */
 MU_MUST_USE mu_status mu_print_jobs(mu_pb_job *const *jobs, size_t count);

@@ -25,17 +25,17 @@ mu_status mu_local_check(const mu_local_options *options) {
     return mu_within(mu_log_parse_level(options->log_level, &level), "--log-level");
 }
 
-static mu_status prepare_folders(mu_local *local) {
+static mu_status prepare_folders(mu_local *local, const char *state_dir) {
     mu_path here;
     MU_TRY(mu_path_resolve("/proc/self/exe", &here));
     MU_TRY(mu_path_format(&local->programs, "%s", dirname(here.text)));
-    if (local->options.state_dir) {
-        MU_TRY(mu_folder_create(local->options.state_dir));
-        MU_TRY(mu_path_resolve(local->options.state_dir, &local->state));
+    if (state_dir) {
+        MU_TRY(mu_folder_create(state_dir));
+        MU_TRY(mu_path_resolve(state_dir, &local->state));
     } else {
         const char *temporary = getenv("TMPDIR");
         MU_TRY(mu_path_resolve(mu_text_is_set(temporary) ? temporary : "/tmp", &here));
-        MU_TRY(mu_path_format(&local->state, "%s/muster-dev-XXXXXX", here.text));
+        MU_TRY(mu_path_format(&local->state, "%s/muster-XXXXXX", here.text));
         if (!mkdtemp(local->state.text))
             return MU_ERRNO(errno, "cannot make a folder in %s", here.text);
         local->temporary = true;
@@ -53,7 +53,7 @@ static mu_status start_daemon(const mu_local *local, launch daemon, mu_child *ou
     MU_SCOPED(mu_strings_clear) mu_strings words = {0};
     MU_TRY(mu_strings_format(&words, "%s/%s", local->programs.text, daemon.program));
     MU_TRY(mu_strings_format(&words, "--state-dir=%s/%s", local->state.text, daemon.folder));
-    MU_TRY(mu_strings_format(&words, "--log-level=%s", local->options.log_level));
+    MU_TRY(mu_strings_format(&words, "--log-level=%s", local->log_level));
     MU_TRY(mu_strings_format(&words, "--listen=%s", daemon.listen));
     MU_TRY(mu_strings_add_all(&words, daemon.flags->items, daemon.flags->count));
     MU_TRY(MU_RESERVE(words.items, words.capacity, words.count + 1));
@@ -108,8 +108,8 @@ mu_status mu_local_start(const mu_local_options *options, const char *listen,
                          const mu_strings *flags, mu_local *out) {
     sigset_t signals = mu_local_signals();
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    out->options = *options;
-    MU_TRY(prepare_folders(out));
+    out->log_level = options->log_level;
+    MU_TRY(prepare_folders(out, options->state_dir));
     MU_SCOPED(mu_strings_clear) mu_strings variables = {0};
     /* Keeps this coordinator from becoming the user's default. */
     MU_TRY(mu_strings_format(&variables, "XDG_STATE_HOME=%s", out->state.text));

@@ -26,7 +26,7 @@ typedef struct mu_local_options {
 
 /* Zeroed is stopped. */
 typedef struct mu_local {
-    mu_local_options options;
+    const char *log_level;
     mu_path state, programs;
     mu_path admin;            /* the folder with an admin's credentials */
     mu_connection connection; /* that admin's */

@@ -8,6 +8,7 @@ int main(int argc, char **argv) {
         {"status", mu_status_main, "Show the workers, the models and the jobs"},
         {"model", mu_model_main, "Load, list and unload models"},
         {"job", mu_job_main, "Create, list and delete jobs for collectives"},
+        {"xgboost", mu_xgboost_main, "Serve federated XGBoost, with no other set-up"},
         {"token", mu_token_main, "Create, list and revoke tokens"},
         {"login", mu_login_main, "Turn a token into credentials for this user"},
         {"worker", mu_worker_main, "Pause, resume and remove workers"},

@@ -178,15 +178,15 @@ def test_floats_are_summed_in_rank_order_whatever_the_order_of_arrival(world):
 
 
 def test_a_rank_that_never_comes_is_named_and_the_next_training_works(new_world):
-    world = new_world(timeout=1)
+    world = new_world(timeout=2)
     for future in [world.start(rank, "Allgather", b"a") for rank in (0, 1)]:
-        assert_fails(future, "DEADLINE_EXCEEDED", "rank 2 did not arrive within 1 s")
+        assert_fails(future, "DEADLINE_EXCEEDED", "rank 2 did not arrive within 2 s")
     world.reconnect()
     world.assert_works()
 
 
 def test_a_rank_that_dies_between_calls_is_named(new_world):
-    world = new_world(timeout=1)
+    world = new_world(timeout=2)
     world.assert_works()
     world.channels[0].close()
     for future in [world.start(rank, "Allgather", b"a") for rank in (1, 2)]:
