@@ -99,7 +99,7 @@ class Sites(contextlib.ExitStack):
         self.ranks = [XGBoost(release, prefix) for _ in range(count)]
         for site in self.ranks:
             self.callback(site.close)
-        built = self.ranks[0].ask("describe").answer()
+        built, *_ = [site.answer() for site in [site.ask("describe") for site in self.ranks]]
         assert built["version"] == RELEASES[release]
         if not built["federated"]:
             self.close()
