@@ -13,6 +13,8 @@
 #include "base/memory.h"
 #include "base/path.h"
 
+#define BULK_BUFFER (256 * MU_KIB)
+
 MU_DEFINE_DROP(SSL_CTX, SSL_CTX_free);
 
 static void poll_briefly(const SSL *tls) {
@@ -58,27 +60,76 @@ static mu_status create_context(const char *credentials, SSL_CTX **out) {
     return MU_OK;
 }
 
-mu_status tls_echo_start(const char *credentials, bool polling, tls_echo *out) {
+static bool read_all(SSL *tls, char *bytes, size_t size) {
+    for (size_t got = 0; size > 0; bytes += got, size -= got)
+        if (SSL_read_ex(tls, bytes, size, &got) != 1)
+            return false;
+    return true;
+}
+
+static bool write_all(SSL *tls, const char *bytes, size_t size) {
+    size_t written = 0;
+    return SSL_write_ex(tls, bytes, size, &written) == 1 && BIO_flush(SSL_get_wbio(tls)) == 1;
+}
+
+static bool serve_bulk(const tls_echo *end) {
+    static char bytes[BULK_BUFFER];
+    for (size_t at = 0; at < end->bulk; at += sizeof bytes)
+        if (!read_all(end->tls, bytes, MU_MIN(sizeof bytes, end->bulk - at)))
+            return false;
+    for (size_t at = 0; at < end->bulk; at += sizeof bytes)
+        if (!write_all(end->tls, bytes, MU_MIN(sizeof bytes, end->bulk - at)))
+            return false;
+    return true;
+}
+
+static bool serve_small(const tls_echo *end) {
+    char bytes[ECHO_BYTES];
+    return receive(end, bytes) && SSL_write(end->tls, bytes, sizeof bytes) > 0;
+}
+
+/* In bulk, one system call moves many records. */
+static bool attach(const tls_echo *end, int fd) {
+    if (SSL_set_fd(end->tls, fd) != 1)
+        return false;
+    if (!end->bulk)
+        return true;
+    SSL_set_default_read_buffer_len(end->tls, BULK_BUFFER);
+    BIO *buffer = BIO_new(BIO_f_buffer());
+    if (!buffer || BIO_set_write_buffer_size(buffer, BULK_BUFFER) != 1)
+        return false;
+    SSL_set0_wbio(end->tls, BIO_push(buffer, BIO_new_socket(fd, BIO_NOCLOSE)));
+    return true;
+}
+
+static mu_status start(const char *credentials, tls_echo *out) {
     MU_SCOPED(SSL_CTX_drop) SSL_CTX *context = NULL;
     MU_SCOPED(mu_fd_drop) int client = -1;
     MU_SCOPED(mu_fd_drop) int server = -1;
     MU_TRY(create_context(credentials, &context));
     MU_TRY(connect_pair(&client, &server));
-    *out = (tls_echo){.tls = SSL_new(context), .polling = polling};
-    MU_TRY(mu_allocated(out->tls));
+    MU_TRY(mu_allocated(out->tls = SSL_new(context)));
     if ((out->server = fork()) == 0) {
-        char bytes[ECHO_BYTES];
         close(client);
-        if (SSL_set_fd(out->tls, server) == 1 && SSL_accept(out->tls) == 1)
-            while (receive(out, bytes) && SSL_write(out->tls, bytes, sizeof bytes) > 0)
+        if (attach(out, server) && SSL_accept(out->tls) == 1)
+            while (out->bulk ? serve_bulk(out) : serve_small(out))
                 continue;
         _exit(0);
     }
     close(mu_fd_take(&server));
-    if (out->server < 0 || SSL_set_fd(out->tls, mu_fd_take(&client)) != 1 ||
-        SSL_connect(out->tls) != 1)
+    if (out->server < 0 || !attach(out, mu_fd_take(&client)) || SSL_connect(out->tls) != 1)
         return MU_ERROR(MU_UNAVAILABLE, "the echo server did not start");
     return MU_OK;
+}
+
+mu_status tls_echo_start(const char *credentials, bool polling, tls_echo *out) {
+    *out = (tls_echo){.polling = polling};
+    return start(credentials, out);
+}
+
+mu_status tls_echo_start_bulk(const char *credentials, size_t size, tls_echo *out) {
+    *out = (tls_echo){.bulk = size};
+    return start(credentials, out);
 }
 
 void tls_echo_stop(tls_echo *echo) {
@@ -95,6 +146,12 @@ mu_status tls_echo_round_trip(void *echo) {
     const tls_echo *end = echo;
     char bytes[ECHO_BYTES] = "";
     if (SSL_write(end->tls, bytes, sizeof bytes) != sizeof bytes || !receive(end, bytes))
+        return MU_ERROR(MU_UNAVAILABLE, "the echo broke off");
+    return MU_OK;
+}
+
+mu_status tls_echo_exchange(const tls_echo *echo, const void *input, void *output) {
+    if (!write_all(echo->tls, input, echo->bulk) || !read_all(echo->tls, output, echo->bulk))
         return MU_ERROR(MU_UNAVAILABLE, "the echo broke off");
     return MU_OK;
 }

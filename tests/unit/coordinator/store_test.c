@@ -72,6 +72,25 @@ TEST(a_write_that_fails_halfway_leaves_nothing) {
     assert_int_equal(mu_store_count(both.store, MU_TABLE_MEMBERS), 1);
 }
 
+TEST(a_file_of_schema_1_keeps_its_records_and_gains_jobs) {
+    run_sql(state, "CREATE TABLE tokens (key TEXT PRIMARY KEY NOT NULL, record BLOB NOT NULL);"
+                   "CREATE TABLE members (key TEXT PRIMARY KEY NOT NULL, record BLOB NOT NULL);"
+                   "CREATE TABLE revocations (key TEXT PRIMARY KEY NOT NULL, record BLOB NOT NULL);"
+                   "CREATE TABLE workers (key TEXT PRIMARY KEY NOT NULL, record BLOB NOT NULL);"
+                   "CREATE TABLE models (key TEXT PRIMARY KEY NOT NULL, record BLOB NOT NULL);"
+                   "INSERT INTO members VALUES ('a', x'0a01611001');"
+                   "PRAGMA user_version = 1");
+    MU_SCOPED(close_store) opened both = {0};
+    assert_ok(open_store(state, &both));
+    assert_ok(mu_store_write_and_wait(
+        both.store, &(mu_change){MU_TABLE_JOBS, "j", &MU_PB(job_record, .id = "j-1")}, 1));
+    close_store(&both);
+    assert_ok(open_store(state, &both));
+    const mu_pb_member *admin = mu_store_get(both.store, MU_TABLE_MEMBERS, "a");
+    assert_int_equal(admin->role, MU_PB_ROLE_ADMIN);
+    assert_non_null(mu_store_get(both.store, MU_TABLE_JOBS, "j"));
+}
+
 TEST(a_later_schema_and_a_damaged_file_are_refused_by_name) {
     MU_SCOPED(close_store) opened both = {0};
     run_sql(state, "PRAGMA user_version = 99");
@@ -86,6 +105,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         folder_test(what_was_written_is_read_now_and_after_a_restart),
         folder_test(a_write_that_fails_halfway_leaves_nothing),
+        folder_test(a_file_of_schema_1_keeps_its_records_and_gains_jobs),
         folder_test(a_later_schema_and_a_damaged_file_are_refused_by_name),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

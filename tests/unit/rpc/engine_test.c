@@ -122,7 +122,7 @@ static void finish(mu_chore *chore, mu_status outcome) {
     MU_OWNER(chore, errand, chore)->outcome = outcome;
 }
 
-TEST(a_job_works_elsewhere_and_is_finished_before_its_runner_ends) {
+TEST(a_chore_works_elsewhere_and_is_finished_before_its_runner_ends) {
     MU_SCOPED(mu_engine_drop) mu_engine *engine = NULL;
     mu_runner *runner = NULL;
     assert_ok(mu_engine_create(&engine));
@@ -136,12 +136,41 @@ TEST(a_job_works_elsewhere_and_is_finished_before_its_runner_ends) {
     assert_true(pthread_equal(task.finished_on, pthread_self()));
 }
 
+typedef struct deferral {
+    mu_task task;
+    mu_engine *engine;
+    int *running;
+    bool ran;
+} deferral;
+
+static void step_within(mu_task *task) {
+    deferral *self = MU_OWNER(task, deferral, task);
+    assert_int_equal(++*self->running, 1);
+    mu_engine_step(self->engine, 0);
+    --*self->running;
+    self->ran = true;
+}
+
+TEST(deferred_tasks_may_step_and_never_overlap) {
+    MU_SCOPED(mu_engine_drop) mu_engine *engine = NULL;
+    assert_ok(mu_engine_create(&engine));
+    int running = 0;
+    deferral tasks[2];
+    for (size_t i = 0; i < MU_COUNT(tasks); i++) {
+        tasks[i] = (deferral){.task.run = step_within, .engine = engine, .running = &running};
+        mu_engine_defer(engine, &tasks[i].task);
+    }
+    mu_engine_step(engine, 0);
+    assert_true(tasks[0].ran && tasks[1].ran);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tasks_from_many_threads_all_run_in_their_order),
         cmocka_unit_test(timers_fire_in_order_and_never_early_unless_cancelled),
         cmocka_unit_test(one_engine_is_stopped_from_another_thread_and_its_neighbour_is_not),
-        cmocka_unit_test(a_job_works_elsewhere_and_is_finished_before_its_runner_ends),
+        cmocka_unit_test(a_chore_works_elsewhere_and_is_finished_before_its_runner_ends),
+        cmocka_unit_test(deferred_tasks_may_step_and_never_overlap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
