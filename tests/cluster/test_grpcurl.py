@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -180,3 +181,19 @@ def test_a_refusal_reaches_grpcurl_with_its_cause(grpcurl, cluster):
     error = grpcurl(flags, cluster.workers[0].address, "muster.v1.Worker/Load", check=False)
     assert "PermissionDenied" in error
     assert "has the role client" in error
+
+
+def test_two_grpcurls_make_a_job_and_reduce(grpcurl, cluster):
+    def call(method, **request):
+        flags = certified(cluster.credentials)
+        path = f"muster.v1.Coordinator/{method}"
+        return json.loads(grpcurl(flags, cluster.address, path, request=request))
+
+    def add(rank):
+        data = base64.b64encode(np.float32([rank + 1, 0.5])).decode()
+        reply = call("Allreduce", job="j", rank=rank, dtype="DATA_TYPE_F32", data=data)
+        return np.frombuffer(base64.b64decode(reply["data"]), np.float32).tolist()
+
+    call("CreateJob", settings={"name": "j", "world_size": 2})
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(add, range(2))) == [[3, 1], [3, 1]]
