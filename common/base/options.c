@@ -149,7 +149,9 @@ static void print_help(const mu_command_line *line) {
     for (size_t i = 0; i < line->option_count; i++) {
         const mu_option *option = &line->options[i];
         int column = printf("  --%s %s", option->name, option->argument ? option->argument : "");
-        column += printf("%*s", MU_MAX(HELP_INDENT - column, 0), "");
+        if (column >= HELP_INDENT)
+            column = printf("\n") - 1;
+        column += printf("%*s", HELP_INDENT - column, "");
         print_wrapped(option->help, column, HELP_INDENT);
     }
     printf("\nEach option --some-name can also be set as MUSTER_SOME_NAME; the flag wins.\n");

@@ -12,6 +12,7 @@ from harness import Cluster, clean_environment, run
 
 COMMANDS = {
     "dev": [],
+    "xgboost": [],
     "status": [],
     "job": ["create", "list", "delete"],
     "model": ["load", "list", "unload"],
