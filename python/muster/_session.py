@@ -99,8 +99,9 @@ class Session:
             self._schedule.add(call)
             self._send_released()
 
-    def close(self, reason: str = "") -> None:
-        """The other ranks are told a `reason` as a failure."""
+    def close(self, reason: str = "", patience: float = 2 * _LEAVING_SECONDS) -> None:
+        """The other ranks are told a `reason` as a failure. After `patience` seconds the links are
+        left to close on their own."""
         if os.getpid() != self._process:
             return  # the rank is the parent's
         message = f"the communicator of job {self._job!r} has been closed"
@@ -108,7 +109,7 @@ class Session:
             error_for(StatusCode.CANCELLED, f"{message}: {reason}" if reason else message), reason
         )
         if threading.current_thread() is not self._watcher:
-            self._watcher.join(_CLOSING_SECONDS)
+            self._watcher.join(patience)
 
     def abandon(self) -> None:
         """Closes it once no call is in flight. Takes no lock, as the collector may call it."""
@@ -320,3 +321,5 @@ def _close_all() -> None:
     """Tells the other ranks, and stops gRPC's threads before the interpreter goes."""
     for session in list(_SESSIONS):
         session.close()
+    for session in list(_SESSIONS):
+        session.close(patience=_CLOSING_SECONDS)
