@@ -92,9 +92,10 @@ def cluster(daemons):
 
 
 @pytest.fixture(scope="module")
-def under_torchrun(daemons, tmp_path_factory):
+def under_torchrun(daemons, cluster, tmp_path_factory):
     """The folder of a run that has trained on both backends and checked every collective."""
     folder = tmp_path_factory.mktemp("torchrun")
+    cluster.create_job("made-first", WORLD_SIZE)
     torchrun(daemons, folder, "everything", f"--nproc-per-node={WORLD_SIZE}")
     return folder
 
@@ -114,6 +115,11 @@ def test_an_admin_s_groups_get_jobs_with_their_timeouts_that_end_with_them(under
         (3, 77),
     ]
     assert jobs_of_torch(job["settings"] for job in cluster.jobs()) == []
+
+
+def test_torchrun_s_ranks_use_the_job_that_is_named_and_leave_it(under_torchrun, cluster):
+    (job,) = (job for job in cluster.jobs() if job["settings"]["name"] == "made-first")
+    assert job["calls"] > 0
 
 
 def test_the_example_learns(under_torchrun):

@@ -208,6 +208,19 @@ def check_a_rank_that_raises_is_named_even_to_a_late_one(rank, store):
     store.set(f"gone/{rank}", "")
 
 
+def check_a_client_needs_a_job_made_first(rank):
+    with muster.connect() as cluster, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MUSTER_TOKEN", cluster.create_token("client"))
+        with pytest.raises(dist.DistBackendError, match="only an admin needs no job made first"):
+            dist.init_process_group("muster")
+        patch.setenv("MUSTER_JOB", "made-first")
+        dist.init_process_group("muster", device_id=torch.device("cpu", 0))
+        tensor = of_rank(rank)
+        dist.all_reduce(tensor)
+        same(tensor, sum(each()))
+        dist.destroy_process_group()
+
+
 def list_jobs():
     with muster.connect() as cluster:
         return [job["settings"] for job in cluster.jobs()]
@@ -241,6 +254,7 @@ def everything():
     dist.destroy_process_group()
 
     check_a_rank_that_raises_is_named_even_to_a_late_one(rank, dist.FileStore(f"{FOLDER}/store"))
+    check_a_client_needs_a_job_made_first(rank)
 
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         runpy.run_path(ROOT / "examples/ddp.py", run_name="__main__")
