@@ -41,9 +41,15 @@ class Dialogue:
     def __init__(self, host, *command):
         self.process = host.spawn(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
-    def ask(self, line):
+    def tell(self, line):
         print(line, file=self.process.stdin, flush=True)
+
+    def listen(self):
         return self.process.stdout.readline()
+
+    def ask(self, line):
+        self.tell(line)
+        return self.listen()
 
     def close(self):
         self.process.stdin.close()
@@ -232,6 +238,34 @@ def test_python_survives_a_cut_and_does_nothing_twice(cluster, python, checkpoin
         output = python("model.exec(0, ones, [(0, 1)]).tolist()")
         assert output == [pytest.approx(expected_row(checkpoint).tolist(), abs=1e-5)]
     python("cluster.close(), worker.close()")
+
+
+@pytest.mark.parametrize(
+    ("flags", "peers"),
+    [([], {COORDINATOR}), (["--spread"], {COORDINATOR, WORKER})],
+    ids=["central", "spread"],
+)
+def test_c_and_python_reduce_together_across_cuts(cluster, tmp_path, flags, peers):
+    job, sites, path = tmp_path.name, cluster.add_sites(2), tmp_path / "values"
+    cluster.head.muster("job", "create", job, "--world-size", 2, "--timeout", 20, *flags)
+    for rank, site in enumerate(sites):
+        site.muster("login", cluster.token("--job", job, "--rank", rank))
+    in_c, in_python = Dialogue(sites[0], BIN / "test-c-rank", job, 0), Python(sites[1])
+    assert in_c.listen() == "0 \n"
+    in_python(f"(comm := muster.connect().communicator({job!r}))")
+    values = np.arange(1_000_000, dtype=np.float32)
+
+    for cut in (cluster.proxy.restart, cluster.proxy.forget_connections, cluster.proxy.restart):
+        cut()
+        values.tofile(path)
+        in_c.tell(f"1 1 1 0 {values.size} {path}\n")  # Allreduce, float32, sum
+        mine = f"numpy.arange({values.size}, dtype='f4')"
+        assert in_python(f"numpy.array_equal(comm.allreduce(2 * {mine}), 3 * {mine})") is True
+        assert in_c.listen() == "0 \n"
+        np.testing.assert_array_equal(np.fromfile(path, np.float32), 3 * values)
+        assert set(cluster.proxy.tunnels) == peers
+    in_c.close()
+    in_python.close()
 
 
 def test_a_worker_in_no_proxy_is_not_reached_through_the_proxy(cluster, site):
