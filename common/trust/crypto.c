@@ -1,9 +1,16 @@
 #include "trust/crypto.h"
 
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
 #include "base/text.h"
+
+/* gRPC's threads outlive grpc_shutdown, and one that frees a failed connection after OpenSSL has
+ * cleaned up at exit crashes. Only OpenSSL's first call can turn that clean-up off. */
+__attribute__((constructor)) static void keep_openssl_until_the_end(void) {
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+}
 
 MU_DEFINE_DROP(BIO, BIO_free);
 
