@@ -67,6 +67,7 @@ static mu_status serve(mu_coordinator_options options) {
 int main(int argc, char **argv) {
     (void)argc;
     mu_process_prepare();
+    mu_process_keep_memory();
     mu_process_hold_signals();
     mu_coordinator_options options = {.log = {stderr, MU_LOG_INFO, "coordinator"}};
     const mu_option flags[] = {

@@ -22,6 +22,12 @@ void mu_process_prepare(void) {
     setenv("GRPC_VERBOSITY", "NONE", 0);
 }
 
+void mu_process_keep_memory(void) {
+    mallopt(M_ARENA_MAX, 1);
+    mallopt(M_MMAP_THRESHOLD, 32 * MU_MIB); /* the most that glibc takes */
+    mallopt(M_TRIM_THRESHOLD, 256 * MU_MIB);
+}
+
 static sigset_t stop_signals(void) {
     sigset_t signals;
     sigemptyset(&signals);
