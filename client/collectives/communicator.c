@@ -117,6 +117,13 @@ static mu_status join(mu_cluster *cluster, const char *job, uint32_t rank, mu_pb
     return MU_OK;
 }
 
+/* glibc gives freed memory back to the kernel until it has seen a large block freed, and every part
+ * then faults its pages in afresh. A program that has tuned malloc is not affected. */
+static void encourage_reuse(void) {
+    void *volatile block = malloc(16 * MU_MIB);
+    free(block);
+}
+
 mu_status mu_communicator_open(mu_cluster *cluster, const char *job, uint32_t rank,
                                mu_communicator **out) {
     MU_SCOPED(mu_communicator_drop) mu_communicator *self = NULL;
@@ -136,6 +143,7 @@ mu_status mu_communicator_open(mu_cluster *cluster, const char *job, uint32_t ra
     MU_TRY(mu_blob_copy(terms->ticket.data, terms->ticket.len, &sender->request.ticket));
     MU_TRY(mu_random_number(&sender->request.piece.client));
     sender->request.piece.client |= 1;
+    encourage_reuse();
     MU_TRY(mu_engine_create(&sender->engine));
     *out = MU_TAKE(self);
     return MU_OK;

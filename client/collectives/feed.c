@@ -63,7 +63,7 @@ static void on_stream(void *context, mu_status status, const mu_collective_reply
         if (mu_position_equal(position_of(waiting), reply->at)) {
             mu_transfer *transfer = waiting->transfer;
             memmove(waiting, waiting + 1, (--feed->count - i) * sizeof *waiting);
-            feed->unacknowledged_bytes += mu_blob_size(reply->data);
+            feed->unacknowledged_bytes += mu_unread_size(reply->received);
             feed->sender->replied(feed->sender, transfer, reply);
             return;
         }

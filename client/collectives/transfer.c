@@ -115,31 +115,28 @@ static mu_status learn_sizes(mu_transfer *transfer, const mu_blob *sizes) {
 }
 
 /* The result is a stretch of each of several tensors, which lie end to end in the output. */
-static mu_status scatter(const mu_transfer *transfer, uint64_t part, const mu_blob *result) {
+static mu_status scatter(const mu_transfer *transfer, uint64_t part, mu_unread *result) {
     const mu_collective *call = &transfer->call;
     bool gathers = call->method == MU_ALLGATHER || call->method == MU_ALLGATHERV;
     uint32_t tensors = gathers ? transfer->world_size : receives(transfer);
     unsigned char *output = transfer->gathered ? transfer->gathered : call->output;
-    size_t read = 0;
     size_t start = 0;
     for (uint32_t i = 0; i < tensors; i++) {
         size_t size = transfer->sizes ? transfer->sizes[i] : transfer->bytes;
         span stretch = span_of(transfer, part, size);
-        if (stretch.length > mu_blob_size(result) - read)
+        if (stretch.length > 0 &&
+            !mu_unread_take(result, output + start + stretch.offset, stretch.length))
             return misfit(transfer);
-        if (stretch.length > 0)
-            memcpy(output + start + stretch.offset, result->data + read, stretch.length);
-        read += stretch.length;
         start += size;
     }
-    return read == mu_blob_size(result) ? MU_OK : misfit(transfer);
+    return mu_unread_size(result) == 0 ? MU_OK : misfit(transfer);
 }
 
 mu_status mu_transfer_absorb(mu_transfer *transfer, const mu_collective_reply *reply) {
     const mu_collective *call = &transfer->call;
     if (!transfer->sized)
         MU_TRY(learn_sizes(transfer, reply->sizes));
-    MU_TRY(scatter(transfer, reply->at.part, reply->data));
+    MU_TRY(scatter(transfer, reply->at.part, reply->received));
     transfer->answered++;
     if (!mu_transfer_is_done(transfer) || !transfer->sizes)
         return MU_OK;

@@ -33,9 +33,11 @@ static void send_answers(const mu_hosted_job *job) {
         if (mu_failed(waiter->status))
             mu_request_fail(done->request, waiter->status);
         else
-            mu_request_reply(done->request,
-                             &(mu_collective_reply){waiter->at, waiter->session_id, waiter->result,
-                                                    waiter->sizes, waiter->reducers});
+            mu_request_reply(done->request, &(mu_collective_reply){.at = waiter->at,
+                                                                   .session = waiter->session_id,
+                                                                   .data = waiter->result,
+                                                                   .sizes = waiter->sizes,
+                                                                   .reducers = waiter->reducers});
         mu_blob_release(waiter->result);
         mu_blob_release(waiter->sizes);
         mu_blob_release(waiter->reducers);

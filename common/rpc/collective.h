@@ -4,6 +4,7 @@
 #define MU_RPC_COLLECTIVE_H
 
 #include "rpc/method.h"
+#include "rpc/unread.h"
 #include "tensor/piece.h"
 
 typedef struct mu_collective_request {
@@ -16,9 +17,10 @@ typedef struct mu_collective_request {
 typedef struct mu_collective_reply {
     mu_position at;
     uint64_t session;
-    mu_blob *data;
+    mu_blob *data;  /* to send */
     mu_blob *sizes; /* uint64_t */
     mu_blob *reducers;
+    mu_unread *received; /* the data of a decoded reply */
 } mu_collective_reply;
 
 extern const mu_codec mu_collective_request_codec;

@@ -79,11 +79,13 @@ mu_status mu_payload_encode(const pb_msgdesc_t *fields, const void *message,
 typedef struct reader {
     grpc_byte_buffer_reader slices;
     const uint8_t *at;
-    size_t left;
+    size_t left;   /* of the current slice */
+    size_t offset; /* in the message */
 } reader;
 
-static bool read_bytes(pb_istream_t *stream, pb_byte_t *out, size_t count) {
-    reader *in = stream->state;
+/* Skips them if `out` is NULL. */
+static bool advance(reader *in, uint8_t *out, size_t count) {
+    in->offset += count;
     while (count > 0) {
         if (in->left == 0) {
             grpc_slice *next = NULL;
@@ -94,13 +96,17 @@ static bool read_bytes(pb_istream_t *stream, pb_byte_t *out, size_t count) {
             continue;
         }
         size_t part = MU_MIN(count, in->left);
-        memcpy(out, in->at, part);
+        if (out)
+            out = mempcpy(out, in->at, part);
         in->at += part;
         in->left -= part;
-        out += part;
         count -= part;
     }
     return true;
+}
+
+static bool read_bytes(pb_istream_t *stream, pb_byte_t *out, size_t count) {
+    return advance(stream->state, out, count);
 }
 
 /* Doubles, since an array that is not packed arrives a number at a time. */
@@ -145,4 +151,53 @@ mu_status mu_payload_decode(const pb_msgdesc_t *fields, grpc_byte_buffer *bytes,
     if (!decoded)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the message is malformed: %s", PB_GET_ERROR(&stream));
     return MU_OK;
+}
+
+static bool locate(pb_istream_t *stream, const pb_field_t *descriptor, void **argument) {
+    (void)descriptor;
+    reader *in = stream->state;
+    mu_payload_place *place = *argument;
+    *place = (mu_payload_place){in->offset, stream->bytes_left};
+    stream->bytes_left = 0;
+    return advance(in, NULL, place->size);
+}
+
+pb_callback_t mu_payload_locator(mu_payload_place *place) {
+    return (pb_callback_t){.funcs.decode = locate, .arg = place};
+}
+
+struct mu_unread {
+    grpc_byte_buffer *bytes;
+    reader in;
+    size_t size;
+};
+
+mu_status mu_payload_keep(grpc_byte_buffer *bytes, mu_payload_place place, mu_unread **out) {
+    MU_TRY(MU_NEW(*out));
+    mu_unread *field = *out;
+    field->bytes = grpc_byte_buffer_copy(bytes); /* shares the slices */
+    field->size = place.size;
+    if (!grpc_byte_buffer_reader_init(&field->in.slices, field->bytes) ||
+        !advance(&field->in, NULL, place.offset))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "the message cannot be read");
+    return MU_OK;
+}
+
+size_t mu_unread_size(const mu_unread *field) {
+    return field ? field->size : 0;
+}
+
+bool mu_unread_take(mu_unread *field, void *out, size_t size) {
+    if (!field || size > field->size)
+        return size == 0;
+    field->size -= size;
+    return advance(&field->in, out, size);
+}
+
+void mu_unread_release(mu_unread *field) {
+    if (!field)
+        return;
+    grpc_byte_buffer_reader_destroy(&field->in.slices);
+    grpc_byte_buffer_destroy(field->bytes);
+    free(field);
 }

@@ -7,6 +7,7 @@
 
 #include "base/blob.h"
 #include "rpc/method.h"
+#include "rpc/unread.h"
 
 /* Sends `blob` as bytes or as a packed array; NULL is empty. The message shares it. */
 pb_callback_t mu_payload_sender(const mu_blob *blob);
@@ -18,6 +19,15 @@ typedef struct mu_payload_field {
 
 /* Gathers a field of bytes, or of fixed-width numbers whether packed or not. */
 pb_callback_t mu_payload_receiver(mu_payload_field *field);
+
+typedef struct mu_payload_place {
+    size_t offset, size;
+} mu_payload_place;
+
+/* Only notes where a field of bytes is, for mu_payload_keep. Release that after a failure too. */
+pb_callback_t mu_payload_locator(mu_payload_place *place);
+MU_MUST_USE mu_status mu_payload_keep(struct grpc_byte_buffer *bytes, mu_payload_place place,
+                                      mu_unread **out);
 
 MU_MUST_USE mu_status mu_payload_encode(const pb_msgdesc_t *fields, const void *message,
                                         struct grpc_byte_buffer **out);

@@ -3,7 +3,10 @@
 #include "tensor/piece.h"
 
 /* For the rounds that one session has in flight. */
-#define MOST_IN_FLIGHT (64 * MU_MIB)
+#define MOST_IN_FLIGHT (32 * MU_MIB)
+
+/* Larger is no faster, and keeps the cache and the heap less warm. */
+#define LARGEST_PART (512 * MU_KIB)
 
 /* Of a spread job's call, so that a small one takes no detour and a large one costs little here. */
 #define SPREAD_HEAD (16 * MU_KIB)
@@ -17,7 +20,7 @@ enum {
 
 /* A power of two, which every type's size divides. */
 static uint32_t part_within(size_t bytes) {
-    size_t part = MU_MAX_PART_BYTES;
+    size_t part = LARGEST_PART;
     while (part > bytes && part > SMALLEST_PART)
         part /= 2;
     return (uint32_t)part;

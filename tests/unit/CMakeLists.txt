@@ -30,6 +30,6 @@ muster_unit_tests(rpc mu_rpc mu_testing_realm gRPC::core)
 target_link_libraries(rpc_proxy_test PRIVATE PkgConfig::JANSSON)
 target_compile_definitions(rpc_proxy_test PRIVATE
   PROXY_CASES="${CMAKE_CURRENT_SOURCE_DIR}/rpc/proxy_cases.json")
-muster_unit_tests(collectives mu_collectives mu_client)
+muster_unit_tests(collectives mu_collectives mu_client gRPC::core)
 muster_unit_tests(client mu_client)
 muster_unit_tests(coordinator mu_coordinator SQLite::SQLite3)

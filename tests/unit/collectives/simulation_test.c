@@ -3,6 +3,7 @@
 
 #include "client/collectives/transfer.h"
 #include "collectives/rig.h"
+#include "rpc/core.h"
 
 enum {
     SEEDS = 300,
@@ -98,9 +99,15 @@ static void deliver_reply(member *receiver, size_t index) {
     const mu_waiter *answer = &landing->at_server->waiter;
     assert_ok(answer->status);
     receiver->session = answer->session_id;
-    assert_ok(mu_transfer_absorb(
-        landing->transfer,
-        &(mu_collective_reply){.at = answer->at, .data = answer->result, .sizes = answer->sizes}));
+    const mu_codec *codec = &mu_collective_reply_codec;
+    MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *bytes = NULL;
+    void *reply = NULL;
+    assert_ok(codec->encode(
+        &(mu_collective_reply){.at = answer->at, .data = answer->result, .sizes = answer->sizes},
+        &bytes));
+    assert_ok(codec->decode(codec, bytes, &reply));
+    assert_ok(mu_transfer_absorb(landing->transfer, reply));
+    codec->release(reply);
     memmove(landing, landing + 1, (--receiver->flying - index) * sizeof *landing);
 }
 
