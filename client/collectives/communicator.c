@@ -76,6 +76,7 @@ static mu_status send_parts(mu_communicator *self) {
 
 static mu_status enter_session(mu_communicator *self, const mu_collective_reply *first) {
     self->sender.request.piece.session = first->session;
+    self->sender.request.ticket = mu_blob_share(first->ticket);
     if (!first->reducers)
         return MU_OK;
     self->reducers = (mu_pb_reducers *)protobuf_c_message_unpack(
@@ -140,7 +141,6 @@ mu_status mu_communicator_open(mu_cluster *cluster, const char *job, uint32_t ra
     const mu_pb_job_terms *terms = self->terms;
     sender->window = MU_MIN(terms->window, MU_WIDEST_WINDOW);
     MU_SET_TEXT(sender->request.job, terms->settings->name);
-    MU_TRY(mu_blob_copy(terms->ticket.data, terms->ticket.len, &sender->request.ticket));
     MU_TRY(mu_random_number(&sender->request.piece.client));
     sender->request.piece.client |= 1;
     encourage_reuse();

@@ -27,17 +27,28 @@ mu_status mu_host_start(mu_host *host) {
     return mu_driver_start(&host->driver, "muster-bulk");
 }
 
+static mu_status send_result(const caller *done) {
+    const mu_waiter *waiter = &done->waiter;
+    MU_TRY(waiter->status);
+    MU_SCOPED(mu_blob_drop) mu_blob *ticket = NULL;
+    if (waiter->reducers && done->job->vouch)
+        MU_TRY(done->job->vouch(done->job, mu_request_identity(done->request), waiter->rank,
+                                waiter->session_id, &ticket));
+    mu_request_reply(done->request, &(mu_collective_reply){.at = waiter->at,
+                                                           .session = waiter->session_id,
+                                                           .data = waiter->result,
+                                                           .sizes = waiter->sizes,
+                                                           .reducers = waiter->reducers,
+                                                           .ticket = ticket});
+    return MU_OK;
+}
+
 static void send_answers(const mu_hosted_job *job) {
     for (mu_waiter *waiter; (waiter = mu_job_next_answer(job->rules));) {
         MU_SCOPED(mu_free_drop) caller *done = MU_OWNER(waiter, caller, waiter);
-        if (mu_failed(waiter->status))
-            mu_request_fail(done->request, waiter->status);
-        else
-            mu_request_reply(done->request, &(mu_collective_reply){.at = waiter->at,
-                                                                   .session = waiter->session_id,
-                                                                   .data = waiter->result,
-                                                                   .sizes = waiter->sizes,
-                                                                   .reducers = waiter->reducers});
+        mu_status status = send_result(done);
+        if (mu_failed(status))
+            mu_request_fail(done->request, status);
         mu_blob_release(waiter->result);
         mu_blob_release(waiter->sizes);
         mu_blob_release(waiter->reducers);
@@ -144,6 +155,8 @@ static mu_status submit(mu_hosted_job *job, mu_request *request, const mu_piece 
     waiting->job = job;
     mu_request_watch(request, on_caller_gone, waiting);
     mu_job_contribute(job->rules, piece, &waiting->waiter, mu_now());
+    /* What the job has not kept, and so has not charged for, must not stay. */
+    mu_request_release_message(request);
     return MU_OK;
 }
 

@@ -28,6 +28,9 @@ typedef struct mu_hosted_job {
     mu_timer timer;
     uint64_t logged_failures;
     char (*holders)[MU_ID_SIZE]; /* by rank, the id of the identity that was admitted to it */
+    /* May be set, to make the ticket that goes with a session's reducers. */
+    mu_status (*vouch)(struct mu_hosted_job *job, const mu_identity *holder, uint32_t rank,
+                       uint64_t session, mu_blob **ticket);
     /* May be set, to run whenever the last session has gone. It may close the job. */
     void (*idle)(struct mu_hosted_job *job);
 } mu_hosted_job;
@@ -65,7 +68,8 @@ MU_MUST_USE mu_status mu_hosted_job_open(mu_host *host, const char *id,
 /* Fails the calls that wait, with `reason`. */
 void mu_hosted_job_close(mu_hosted_job *job, mu_status reason);
 
-/* For a handler, whose result this is. `request` is answered with a mu_collective_reply. */
+/* For a handler, whose result this is. `request` is answered with a mu_collective_reply, and its
+ * message is gone when this returns. */
 MU_MUST_USE mu_status mu_hosted_job_submit(mu_hosted_job *job, mu_request *request,
                                            const mu_piece *piece);
 

@@ -28,6 +28,7 @@ typedef struct mu_job_options {
 typedef struct mu_waiter {
     /* The answer. Whoever takes it releases the blobs, which may be NULL. */
     mu_status status;
+    uint32_t rank;
     mu_position at;
     uint64_t session_id;
     mu_blob *result, *sizes, *reducers;
@@ -36,7 +37,6 @@ typedef struct mu_waiter {
     mu_list link;
     struct mu_job_session *session;
     struct mu_round *round; /* NULL unless its piece is counted in one */
-    uint32_t rank;
     bool wants_result, wants_reducers;
 } mu_waiter;
 

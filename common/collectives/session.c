@@ -21,7 +21,8 @@ mu_status mu_job_session_create(mu_job *job, uint64_t id, mu_job_session **out) 
     session->job = job;
     session->id = id ? id : (job->next_session += 2);
     session->phase = id ? MU_ESTABLISHED : MU_FORMING;
-    session->reducers = mu_blob_share(job->reducers);
+    /* Reducers come with a ticket, which nobody may get for a session of their own naming. */
+    session->reducers = id ? NULL : mu_blob_share(job->reducers);
     mu_list_init(&session->rounds);
     mu_list_init(&session->waiters);
     mu_account_charge(&job->account, &session->cost, size);
@@ -134,7 +135,8 @@ bool mu_job_session_expects(const mu_job_session *session, const mu_piece *piece
         return true;
     const mu_round *first = find_round(session, piece->at);
     if (!first) /* perhaps later calls have overtaken it */
-        return !mu_job_session_has_finished(session, 0) && mu_job_session_awaited(session);
+        return !mu_job_session_has_finished(session, 0) && mu_job_session_awaited(session) &&
+               session->seats[piece->rank].connection == piece->connection;
     return !first->finished ||
            (piece->manner == MU_WHOLE && !first->ranks[piece->rank].acknowledged);
 }
@@ -227,15 +229,44 @@ static mu_status seat_is_taken(const mu_piece *piece) {
     return MU_ERROR(MU_ABORTED, "two clients claim rank %u", piece->rank);
 }
 
+/* Takes back, and fails, what `rank` has sent from call `first` on. */
+static void expel(mu_job_session *session, uint32_t rank, uint64_t first, mu_status reason) {
+    MU_LIST_EACH (at, &session->waiters) {
+        mu_waiter *waiter = MU_OWNER(at, mu_waiter, link);
+        if (waiter->rank == rank && waiter->at.sequence >= first) {
+            mu_job_session_withdraw(session, waiter);
+            mu_job_refuse(session->job, waiter, in_call(session, waiter->at, reason));
+        }
+    }
+}
+
+/* After a restart, a process left over from one run may call before the next begins, or during it.
+ * Its connection and its call's number give it away. */
+static mu_status left_over(uint32_t rank) {
+    return MU_ERROR(MU_ABORTED, "rank %u has been started again, and this call is from before",
+                    rank);
+}
+
+static bool has_new_connection(const mu_job_session *session, const mu_piece *piece) {
+    const mu_seat *seat = &session->seats[piece->rank];
+    return seat->connection && piece->connection && seat->connection != piece->connection;
+}
+
 static mu_status take_piece(mu_job_session *session, const mu_piece *piece, mu_waiter *waiter,
                             mu_time now) {
     if (!has_seat(session, piece))
         return in_call(session, piece->at, seat_is_taken(piece));
     mu_seat *seat = &session->seats[piece->rank];
+    if (piece->at.sequence == 0 && mu_job_session_is_forming(session) &&
+        has_new_connection(session, piece)) {
+        expel(session, piece->rank, 1, left_over(piece->rank));
+        seat->next_sequence = 0;
+    }
     session->seated += !seat->taken;
     seat->taken = true;
     seat->client = piece->client;
     seat->connection = piece->connection;
+    seat->next_sequence = MU_MAX(seat->next_sequence, piece->at.sequence + 1);
     session->highest_sequence = MU_MAX(session->highest_sequence, piece->at.sequence);
     MU_TRY(acknowledge(session, piece));
     return in_call(session, piece->at, count_piece(session, piece, waiter, now));
@@ -258,16 +289,21 @@ static mu_status answer_again(const mu_job_session *session, const mu_piece *pie
         return MU_ERROR(MU_ABORTED,
                         "rank %u has made this call already, and its result is no longer kept",
                         piece->rank);
-    MU_TRY(mu_within(mu_round_check_repeat(round, piece), "this call is over"));
+    MU_TRY(mu_within(mu_round_check_repeat(round, piece),
+                     "this call is over, and the next needs a new sequence number"));
     answer(session, round, waiter);
     return MU_OK;
 }
 
 void mu_job_session_contribute(mu_job_session *session, const mu_piece *piece, mu_waiter *waiter,
                                mu_time now) {
-    session->last_active = now;
     if (session->phase == MU_FAILED) {
         mu_job_refuse(session->job, waiter, session->failure);
+        return;
+    }
+    if (has_new_connection(session, piece) &&
+        piece->at.sequence > session->seats[piece->rank].next_sequence) {
+        mu_job_refuse(session->job, waiter, in_call(session, piece->at, left_over(piece->rank)));
         return;
     }
     const mu_round *round = find_round(session, piece->at);
@@ -278,6 +314,7 @@ void mu_job_session_contribute(mu_job_session *session, const mu_piece *piece, m
             mu_job_refuse(session->job, waiter, in_call(session, piece->at, status));
         return;
     }
+    session->last_active = now;
     waiter->session = session;
     mu_list_append(&session->waiters, &waiter->link);
     mu_status status = take_piece(session, piece, waiter, now);
@@ -299,8 +336,14 @@ static void note_departure(mu_job_session *session, const mu_piece *piece) {
 }
 
 void mu_job_session_hear(mu_job_session *session, const mu_piece *piece, mu_time now) {
-    if (mu_job_session_is_forming(session) || !has_seat(session, piece))
+    if (!has_seat(session, piece))
         return;
+    if (mu_job_session_is_forming(session)) {
+        /* No run has begun, so another client may yet take its place. */
+        if (piece->leaving)
+            expel(session, piece->rank, 0, MU_ERROR(MU_CANCELLED, "the rank has left"));
+        return;
+    }
     session->last_active = now;
     if (piece->leaving)
         note_departure(session, piece);
@@ -327,7 +370,7 @@ void mu_job_session_withdraw(mu_job_session *session, mu_waiter *waiter) {
         if (waiter->round->arrived == 0)
             drop_round(session, waiter->round);
     }
-    if (!in_session) {
+    if (!in_session && session->seats[waiter->rank].taken) {
         session->seats[waiter->rank] = (mu_seat){0};
         session->seated--;
     }

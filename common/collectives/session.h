@@ -25,8 +25,9 @@ struct mu_job {
 
 typedef struct mu_seat {
     bool taken, left;
-    uint64_t client;     /* 0 for unary calls */
-    uint64_t connection; /* of a federated rank's latest call */
+    uint64_t client;        /* 0 for unary calls */
+    uint64_t connection;    /* of a federated rank's latest call */
+    uint64_t next_sequence; /* after the highest on that connection */
     mu_position acknowledged;
 } mu_seat;
 

@@ -16,6 +16,7 @@ static void release_reply(void *message) {
     mu_unread_release(reply->received);
     mu_blob_release(reply->sizes);
     mu_blob_release(reply->reducers);
+    mu_blob_release(reply->ticket);
     free(reply);
 }
 
@@ -86,6 +87,7 @@ static mu_status encode_reply(const void *message, struct grpc_byte_buffer **out
         .data = mu_payload_sender(reply->data),
         .sizes = mu_payload_sender(reply->sizes),
         .reducers = mu_payload_sender(reply->reducers),
+        .ticket = mu_payload_sender(reply->ticket),
     };
     return mu_payload_encode(muster_v1_CollectiveReply_fields, &wire, out);
 }
@@ -98,6 +100,7 @@ static mu_status decode_reply(const mu_codec *codec, struct grpc_byte_buffer *by
         .data = mu_payload_locator(&data),
         .sizes = mu_payload_receiver(&(mu_payload_field){.blob = &reply->sizes}),
         .reducers = mu_payload_receiver(&(mu_payload_field){.blob = &reply->reducers}),
+        .ticket = mu_payload_receiver(&(mu_payload_field){.blob = &reply->ticket}),
     };
     MU_TRY(mu_payload_decode(codec->descriptor, bytes, &wire));
     MU_TRY(mu_payload_keep(bytes, data, &reply->received));

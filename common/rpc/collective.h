@@ -19,7 +19,7 @@ typedef struct mu_collective_reply {
     uint64_t session;
     mu_blob *data;  /* to send */
     mu_blob *sizes; /* uint64_t */
-    mu_blob *reducers;
+    mu_blob *reducers, *ticket;
     mu_unread *received; /* the data of a decoded reply */
 } mu_collective_reply;
 

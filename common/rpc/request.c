@@ -130,12 +130,17 @@ static void notify_watchers(served_call *call) {
     call->holds--;
 }
 
+void mu_request_release_message(mu_request *request) {
+    if (request->message)
+        mu_request_method(request)->request->release(MU_TAKE(request->message));
+}
+
 static void release_request(mu_request *request) {
     served_call *call = request->call;
     mu_list_remove(&request->link);
     call->holds--;
     call->request_bytes -= request->bytes;
-    call->binding->method->request->release(request->message);
+    mu_request_release_message(request);
     free(request);
     advance(call);
 }

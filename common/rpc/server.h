@@ -75,6 +75,9 @@ bool mu_request_is_abandoned(const mu_request *request);
 /* For a handler whose reply will be large: counts it against the stream's window from now on. */
 void mu_request_reserve(mu_request *request, size_t bytes);
 
+/* For a handler that has done with its message, and may not answer for long: frees it now. */
+void mu_request_release_message(mu_request *request);
+
 /* For a handler: has `notify` run once if the call closes before the request is answered. It may
  * answer. */
 void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),

@@ -24,7 +24,8 @@ static bool has_form(const mu_blob *ticket) {
 }
 
 static mu_status no_ticket(void) {
-    return MU_ERROR(MU_PERMISSION_DENIED, "a worker needs the ticket that JoinJob gives");
+    return MU_ERROR(MU_PERMISSION_DENIED,
+                    "a worker needs the ticket from its session's first reply");
 }
 
 mu_status mu_ticket_read(const mu_blob *ticket, mu_pb_ticket_claims **out) {

@@ -1,4 +1,4 @@
-/* Tickets: the coordinator's word to the workers that an identity holds a rank of a job. */
+/* Tickets: the coordinator's word to the workers that an identity holds a rank in a session. */
 #ifndef MU_TRUST_TICKET_H
 #define MU_TRUST_TICKET_H
 

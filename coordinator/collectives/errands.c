@@ -85,14 +85,14 @@ static mu_status record_of(mu_job_entry *job, mu_pb_job_record **out) {
 }
 
 mu_status mu_errand_start(mu_job_entry *job, mu_errand_kind kind, mu_request *request,
-                          const void *message, void (*done)(const mu_errand_report *report)) {
+                          void (*done)(const mu_errand_report *report)) {
     MU_SCOPED(errand_drop) errand *trip = NULL;
     MU_TRY(MU_NEW(trip));
     *trip = (errand){.task.run = visit_store,
                      .jobs = job->jobs,
                      .kind = kind,
                      .spread = job->settings->spread,
-                     .report = {.request = request, .message = message},
+                     .report.request = request,
                      .done = done};
     MU_SET_TEXT(trip->id, job->hosted.id);
     MU_SET_TEXT(trip->name, job->settings->name);

@@ -15,14 +15,12 @@ typedef struct mu_errand_report {
     mu_status outcome;
     mu_job_entry *job; /* NULL if it has gone meanwhile */
     mu_request *request;
-    const void *message;
 } mu_errand_report;
 
-/* From the bulk thread, where `done` then runs, and may step the engine. The request and its
- * message, which may be NULL, are only passed on. Any errand also makes the workers that are active
+/* From the bulk thread, where `done` then runs, and may step the engine. The request, which may be
+ * NULL, is only passed on. Any errand also makes the workers that are active
  * now the reducers of a spread job's next session. */
 MU_MUST_USE mu_status mu_errand_start(mu_job_entry *job, mu_errand_kind kind, mu_request *request,
-                                      const void *message,
                                       void (*done)(const mu_errand_report *report));
 
 /* Borrows `jobs`, of mu_pb_job. If it fails, that answers the request. */

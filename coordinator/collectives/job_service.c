@@ -1,7 +1,6 @@
 #include "coordinator/collectives/errands.h"
 #include "coordinator/collectives/terms.h"
 #include "services.h"
-#include "trust/ticket.h"
 
 static mu_status outcome_of(const mu_errand_report *report) {
     MU_TRY(report->outcome);
@@ -37,7 +36,7 @@ static mu_status add_and_store(const creation *wish) {
     mu_log_write(&wish->jobs->host.log, MU_LOG_INFO, "%s is making job '%s', of %u ranks",
                  mu_request_identity(wish->request)->id, job->settings->name,
                  job->settings->world_size);
-    mu_status status = mu_errand_start(job, MU_ERRAND_SAVE, wish->request, NULL, on_stored);
+    mu_status status = mu_errand_start(job, MU_ERRAND_SAVE, wish->request, on_stored);
     if (mu_failed(status))
         mu_job_entry_remove(job, status);
     return status;
@@ -64,11 +63,7 @@ static mu_status create_job(void *context, mu_request *request,
 }
 
 static void on_erased(const mu_errand_report *report) {
-    mu_job_entry *job = report->job;
-    if (job && mu_failed(report->outcome))
-        job->deleting = false;
-    else if (job)
-        mu_job_entry_remove(job, MU_ERROR(MU_ABORTED, "job '%s' was deleted", job->settings->name));
+    mu_job_entry_erased(report->job, report->outcome);
     if (mu_failed(report->outcome))
         mu_request_fail(report->request, report->outcome);
     else
@@ -81,7 +76,7 @@ static mu_status delete_job(void *context, mu_request *request,
     const mu_identity *caller = mu_request_identity(request);
     mu_job_entry *job = NULL;
     MU_TRY(mu_jobs_find(jobs, caller, message->name, &job));
-    MU_TRY(mu_errand_start(job, MU_ERRAND_ERASE, request, NULL, on_erased));
+    MU_TRY(mu_errand_start(job, MU_ERRAND_ERASE, request, on_erased));
     job->deleting = true;
     mu_log_write(&jobs->host.log, MU_LOG_INFO, "%s is deleting job '%s'", caller->id,
                  message->name);
@@ -100,17 +95,8 @@ static mu_status list_jobs(void *jobs, mu_request *request,
 
 static mu_status reply_terms(const mu_errand_report *report) {
     MU_TRY(outcome_of(report));
-    const mu_pb_join_job_request *wish = report->message;
-    mu_job_entry *job = report->job;
+    const mu_job_entry *job = report->job;
     mu_pb_job_terms terms = mu_job_terms(job->settings, job->jobs->host.budget.limit);
-    MU_SCOPED(mu_blob_drop) mu_blob *ticket = NULL;
-    if (job->settings->spread)
-        MU_TRY(mu_ticket_sign(job->jobs->members->issuer->signer,
-                              &MU_PB(ticket_claims, .job_id = job->hosted.id,
-                                     .settings = job->settings, .rank = wish->rank,
-                                     .holder = (char *)mu_request_identity(report->request)->id),
-                              &ticket));
-    terms.ticket = (ProtobufCBinaryData){mu_blob_size(ticket), mu_blob_data(ticket)};
     mu_rpc_coordinator_join_job_reply(report->request, &terms);
     return MU_OK;
 }
@@ -127,7 +113,7 @@ static mu_status join_job(void *jobs, mu_request *request, const mu_pb_join_job_
     MU_TRY(mu_jobs_find(jobs, caller, wish->job, &job));
     MU_TRY(mu_job_entry_admit(job, caller, wish->rank));
     /* The reply waits until the claim is on the disk. */
-    return mu_errand_start(job, job->unsaved ? MU_ERRAND_SAVE : MU_ERRAND_WAIT, request, wish,
+    return mu_errand_start(job, job->unsaved ? MU_ERRAND_SAVE : MU_ERRAND_WAIT, request,
                            on_ready_to_join);
 }
 

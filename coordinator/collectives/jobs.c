@@ -4,6 +4,7 @@
 #include "coordinator/collectives/errands.h"
 #include "coordinator/compat/xgboost.h"
 #include "trust/key.h"
+#include "trust/ticket.h"
 
 /* For the replies of a job that is deleted. */
 #define FAREWELL (2 * MU_SECOND)
@@ -19,6 +20,7 @@ static mu_job_entry *entry_at(const mu_list *link) {
 }
 
 static void remove_by(mu_job_entry *job, mu_status reason, mu_time deadline) {
+    mu_timer_cancel(&job->expiry);
     mu_hosted_job_close(&job->hosted, reason);
     if (job->xgboost)
         mu_server_close(job->xgboost, deadline);
@@ -37,6 +39,42 @@ static void discard(mu_job_entry *job) {
 
 MU_DEFINE_DROP(mu_job_entry, discard);
 
+void mu_job_entry_erased(mu_job_entry *job, mu_status outcome) {
+    if (job && mu_failed(outcome))
+        job->deleting = false;
+    else if (job)
+        mu_job_entry_remove(job, MU_ERROR(MU_ABORTED, "job '%s' was deleted", job->settings->name));
+}
+
+static void on_expired(const mu_errand_report *report) {
+    mu_job_entry_erased(report->job, report->outcome);
+}
+
+static void expire(mu_timer *timer) {
+    mu_job_entry *job = MU_OWNER(timer, mu_job_entry, expiry);
+    if (job->jobs->host.stopping || mu_job_deadline(job->hosted.rules) != MU_NEVER ||
+        mu_failed(mu_errand_start(job, MU_ERRAND_ERASE, NULL, on_expired)))
+        return;
+    job->deleting = true;
+    mu_log_write(&job->jobs->host.log, MU_LOG_INFO, "job '%s' has expired", job->settings->name);
+}
+
+static void on_idle(mu_hosted_job *hosted) {
+    mu_job_entry *job = entry_at(&hosted->link);
+    if (job->settings->expiry_seconds)
+        mu_timer_set(hosted->host->driver.engine, &job->expiry,
+                     mu_now() + job->settings->expiry_seconds * MU_SECOND);
+}
+
+static mu_status vouch(mu_hosted_job *hosted, const mu_identity *holder, uint32_t rank,
+                       uint64_t session, mu_blob **ticket) {
+    const mu_job_entry *job = entry_at(&hosted->link);
+    return mu_ticket_sign(job->jobs->members->issuer->signer,
+                          &MU_PB(ticket_claims, .session = session, .settings = job->settings,
+                                 .rank = rank, .holder = (char *)holder->id),
+                          ticket);
+}
+
 static mu_status create_entry(mu_jobs *jobs, const char *id, const mu_pb_job_settings *settings,
                               mu_job_entry **out) {
     MU_SCOPED(mu_job_entry_drop) mu_job_entry *job = NULL;
@@ -46,6 +84,10 @@ static mu_status create_entry(mu_jobs *jobs, const char *id, const mu_pb_job_set
     if (job->settings->timeout_seconds == 0)
         job->settings->timeout_seconds = DEFAULT_TIMEOUT_SECONDS;
     MU_TRY(mu_hosted_job_open(&jobs->host, id, job->settings, &job->hosted));
+    job->hosted.vouch = vouch;
+    job->hosted.idle = on_idle;
+    job->expiry.fire = expire;
+    on_idle(&job->hosted);
     *out = MU_TAKE(job);
     return MU_OK;
 }
@@ -106,6 +148,8 @@ static mu_status check_settings(const mu_jobs *jobs, const mu_pb_job_settings *s
         return MU_ERROR(MU_INVALID_ARGUMENT, "a job's timeout is at most 30 days");
     if (settings->plaintext && !*settings->xgboost)
         return MU_ERROR(MU_INVALID_ARGUMENT, "only a port for XGBoost can be plaintext");
+    if (settings->expiry_seconds && *settings->xgboost)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "a job with a port for XGBoost cannot expire");
     size_t count = 0;
     MU_LIST_EACH (at, &jobs->host.jobs) {
         if (mu_text_equal(entry_at(at)->settings->name, settings->name))
@@ -165,8 +209,8 @@ static void on_holders_saved(const mu_errand_report *report) {
 
 /* One write at a time, however fast the claims come. */
 static void save_holders(mu_job_entry *job) {
-    job->unsaved = job->saving ||
-                   mu_failed(mu_errand_start(job, MU_ERRAND_SAVE, NULL, NULL, on_holders_saved));
+    job->unsaved =
+        job->saving || mu_failed(mu_errand_start(job, MU_ERRAND_SAVE, NULL, on_holders_saved));
     job->saving |= !job->unsaved;
 }
 
@@ -175,12 +219,15 @@ mu_status mu_job_entry_admit(mu_job_entry *job, const mu_identity *caller, int64
     MU_TRY(mu_job_check_rank(job->hosted.rules, rank));
     MU_TRY(mu_identity_check_rank(caller, (uint32_t)rank));
     char *holder = job->hosted.holders[rank];
-    if (caller->role != MU_PB_ROLE_CLIENT || mu_text_equal(holder, caller->id))
+    /* On a plaintext port nobody has a role. An admin may act as any rank, but takes none away. */
+    if (!caller->role || mu_text_equal(holder, caller->id) ||
+        (*holder && caller->role == MU_PB_ROLE_ADMIN))
         return MU_OK;
     /* A credential that names the rank is the admin's word, and beats an earlier claim. */
     if (*holder && !caller->scope.has_rank && !mu_gate_is_revoked(job->jobs->members->gate, holder))
         return MU_ERROR(MU_PERMISSION_DENIED,
-                        "rank %u of job '%s' belongs to the identity that claimed it first",
+                        "rank %u of job '%s' belongs to the identity that claimed it first; a "
+                        "token made with --rank overrides that",
                         (uint32_t)rank, job->settings->name);
     mu_text_copy(holder, MU_ID_SIZE, caller->id);
     save_holders(job);

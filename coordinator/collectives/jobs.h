@@ -19,6 +19,7 @@ typedef struct mu_job_entry {
     mu_pb_job_settings *settings;
     mu_server *xgboost;
     mu_status problem; /* why that is not open */
+    mu_timer expiry;
     bool deleting;
     bool saving, unsaved; /* its holders */
 } mu_job_entry;
@@ -35,6 +36,9 @@ MU_MUST_USE mu_status mu_jobs_add(mu_jobs *jobs, const mu_pb_job_settings *setti
                                   mu_job_entry **out);
 void mu_job_entry_remove(mu_job_entry *job, mu_status reason);
 
+/* Likewise: ends the deleting of a job, which may be NULL, once the store has answered. */
+void mu_job_entry_erased(mu_job_entry *job, mu_status outcome);
+
 /* Whether a job outside the caller's scope exists is not told. */
 MU_MUST_USE mu_status mu_jobs_find(const mu_jobs *jobs, const mu_identity *caller, const char *name,
                                    mu_job_entry **out);
@@ -42,7 +46,7 @@ MU_MUST_USE mu_status mu_jobs_find(const mu_jobs *jobs, const mu_identity *calle
 /* NULL if it has gone. */
 mu_job_entry *mu_jobs_with_id(const mu_jobs *jobs, const char *id);
 
-/* Fails unless `caller` may act as `rank`. A client that may, holds the rank from then on. */
+/* Fails unless `caller` may act as `rank`. The first that may, holds the rank from then on. */
 MU_MUST_USE mu_status mu_job_entry_admit(mu_job_entry *job, const mu_identity *caller,
                                          int64_t rank);
 

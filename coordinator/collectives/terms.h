@@ -5,7 +5,7 @@
 
 #include "messages.h"
 
-/* The terms borrow `settings`, and have no ticket. `budget` is that of all the jobs. */
+/* The terms borrow `settings`. `budget` is that of all the jobs. */
 mu_pb_job_terms mu_job_terms(mu_pb_job_settings *settings, size_t budget);
 
 #endif

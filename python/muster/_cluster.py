@@ -181,12 +181,14 @@ class Cluster:
         spread: bool = False,
         xgboost: str | None = None,
         plaintext: bool = False,
+        expiry: float | None = None,
     ) -> dict[str, Any]:
         """Names a set of ranks that call collectives together, and returns its entry of `jobs`.
 
         A call waits `timeout` seconds for a missing rank: by default five minutes. With `spread`,
         large calls are reduced on the workers. `xgboost` is a HOST:PORT at which to serve XGBoost's
-        protocol, which with `plaintext` has no TLS and admits anyone.
+        protocol, which with `plaintext` has no TLS and admits anyone. With `expiry`, the job
+        deletes itself once it has had no run for that many seconds.
         """
         settings = {
             "name": _check_name(name),
@@ -195,6 +197,7 @@ class Cluster:
             "spread": bool(spread),
             "xgboost": xgboost,
             "plaintext": bool(plaintext),
+            "expiry_seconds": 0 if expiry is None else math.ceil(check_timeout(expiry)),
         }
         return _wire.to_dict(self._call("CreateJob", settings=settings))
 

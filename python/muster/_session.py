@@ -65,7 +65,6 @@ class Session:
     def __init__(self, channel: Channel, terms: Any, rank: int) -> None:
         self._schedule = Schedule(terms, rank)
         self._coordinator = channel
-        self._ticket: bytes = terms.ticket
         self._timeout: int = terms.settings.timeout_seconds or _DEFAULT_JOB_TIMEOUT
         self._job: str = terms.settings.name
         self._rank = rank
@@ -77,6 +76,7 @@ class Session:
 
         self._lock = threading.Lock()
         self._id = 0
+        self._ticket = b""
         self._reducers: list[Any] = []
         self._links: dict[int, _Link] = {}
         self._calls: dict[Call, Settle] = {}
@@ -271,7 +271,7 @@ class Session:
                 return None
             self._silent_since, link.failing_since = time.monotonic(), None
             if not self._id:
-                self._id = reply.session
+                self._id, self._ticket = reply.session, reply.ticket
                 self._reducers = list(_wire.message("Reducers").FromString(reply.reducers).workers)
                 schedule.reducer_count = len(self._reducers)
             position = (reply.sequence, reply.part)

@@ -8,7 +8,8 @@ import grpc
 import numpy as np
 import pytest
 
-from callers import call, channel_to, login, member_id, refusal
+import muster
+from callers import call, channel_to, login, member_id, refusal, service_of
 from harness import PATIENCE, Cluster, wait_until
 from muster import _wire
 from raw import fails
@@ -173,7 +174,7 @@ def test_a_site_has_its_own_rank_and_sees_nothing_else(cluster, tmp_path):
     seen = jobs(cluster, "--credentials", site)
     assert list(seen) == ["ours"]
     assert seen["ours"]["owners"] == []
-    assert jobs(cluster)["ours"]["owners"] == ["", member_id(site)]
+    assert jobs(cluster)["ours"]["owners"] == [member_id(cluster.credentials), member_id(site)]
     assert cluster.muster("status", "--credentials", site, check=False).returncode == 3
 
 
@@ -206,32 +207,56 @@ def test_removing_a_member_ends_its_waiting_call(cluster, tmp_path):
         waiting()
 
 
-def test_a_worker_takes_a_ticket_only_from_its_holder_for_its_rank(cluster):
+def test_a_worker_takes_a_ticket_only_from_its_holder_for_its_rank_and_session(cluster):
     create(cluster, "tickets", 1, "--spread")
-    create(cluster, "tickets 2", 2, "--spread")
     holder, other = (cluster.token("client") for _ in range(2))
-    ticket, of_two = (
-        call(cluster, cluster.coordinator, holder, "JoinJob", job=job).ticket
-        for job in ("tickets", "tickets 2")
-    )
 
-    def reduce(source, ticket, rank=0):
-        part = _wire.message("CollectiveRequest")(
-            method="COLLECTIVE_ALLGATHER", data=b"x", size=1, client=1, ticket=ticket, rank=rank
-        )
-        channel = channel_to(cluster, cluster.workers[0], source)
+    def stream(daemon, source, **fields):
+        fields = {"job": "tickets", "client": 1, "data": b"x", "size": 1} | fields
+        part = _wire.message("CollectiveRequest")(method="COLLECTIVE_ALLGATHER", **fields)
+        method = f"{service_of(cluster, daemon)}/CollectiveStream"
         requests = iter([part.SerializeToString()])
-        return channel.start("Worker/CollectiveStream", requests, PATIENCE, "stream_unary").data
+        return channel_to(cluster, daemon, source).start(method, requests, PATIENCE, "stream_unary")
 
-    for source, forged, rank in (
-        (other, ticket, 0),
-        (holder, of_two, 1),
-        (holder, ticket.replace(b"tickets", b"tockets"), 0),
-        (holder, ticket[:-1], 0),
+    first = stream(cluster.coordinator, holder)
+    right = {"ticket": first.ticket, "session": first.session}
+    for source, wrong in (
+        (other, {}),
+        (holder, {"rank": 1}),
+        (holder, {"session": first.session + 2}),
+        (holder, {"ticket": first.ticket.replace(b"tickets", b"tockets")}),
+        (holder, {"ticket": first.ticket[:-1]}),
     ):
         with pytest.raises(grpc.RpcError, match="PERMISSION_DENIED"):
-            reduce(source, forged, rank)
-    assert reduce(holder, ticket) == b"x"
+            stream(cluster.workers[0], source, **right | wrong)
+    assert stream(cluster.workers[0], holder, **right).data == b"x"
+    assert stream(cluster.coordinator, holder, client=2, session=77).session == 77
+    assert stream(cluster.coordinator, holder, client=2, sequence=1).ticket == b""
+
+
+def test_a_job_with_an_expiry_goes_once_it_is_unused_and_not_before(cluster):
+    with muster.connect(credentials=cluster.credentials) as admin:
+        admin.create_job("used", 1, expiry=2)
+        with admin.communicator("used", 0) as rank:
+            rank.barrier()
+            admin.create_job("unused", 1, expiry=2)
+            wait_until(lambda: "unused" not in jobs(cluster), "the unused job has expired")
+            rank.barrier()
+    wait_until(lambda: "used" not in jobs(cluster), "the other has too")
+
+
+@pytest.mark.heavy
+def test_bytes_that_a_waiting_call_has_no_use_for_are_not_held(start):
+    cluster = start()
+    first, second = ranks(cluster, "padded", 2)
+    waiting = []
+    for _ in range(20):
+        waiting.append(first.start("Barrier", data=bytes(16 << 20)))
+        received = len(waiting) * (16 << 20)
+        wait_until(lambda n=received: jobs(cluster)["padded"]["bytes_received"] == n, "it waits")
+    assert cluster.status()["coordinator"]["resident_bytes"] < received / 2
+    for finish in [*waiting, second.start("Barrier")]:
+        finish()
 
 
 def test_jobs_their_ports_and_their_claims_outlive_a_kill(start):

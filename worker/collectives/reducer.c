@@ -1,5 +1,7 @@
 #include "worker/collectives/reducer.h"
 
+#include <inttypes.h>
+
 #include "base/text.h"
 #include "services.h"
 #include "trust/ticket.h"
@@ -11,10 +13,11 @@ static void forget(mu_hosted_job *job) {
 
 MU_DEFINE_DROP(mu_hosted_job, forget);
 
-static mu_status learn(mu_host *host, const mu_pb_ticket_claims *claims, mu_hosted_job **out) {
+static mu_status learn(mu_host *host, const char *id, const mu_pb_ticket_claims *claims,
+                       mu_hosted_job **out) {
     MU_SCOPED(mu_hosted_job_drop) mu_hosted_job *job = NULL;
     MU_TRY(MU_NEW(job));
-    MU_TRY(mu_hosted_job_open(host, claims->job_id, claims->settings, job));
+    MU_TRY(mu_hosted_job_open(host, id, claims->settings, job));
     job->idle = forget;
     *out = MU_TAKE(job);
     return MU_OK;
@@ -26,10 +29,13 @@ static mu_status admit(mu_reducer *reducer, const mu_identity *caller,
     uint32_t rank = message->piece.rank;
     MU_SCOPED(mu_pb_drop) mu_pb_ticket_claims *claims = NULL;
     MU_TRY(mu_ticket_read(message->ticket, &claims));
-    if (claims->rank != rank || !mu_text_equal(claims->holder, caller->id))
-        return MU_ERROR(MU_PERMISSION_DENIED, "the ticket is not for %s as rank %u", caller->id,
-                        rank);
-    *out = mu_host_find(&reducer->host, claims->job_id);
+    if (claims->rank != rank || claims->session != message->piece.session ||
+        !mu_text_equal(claims->holder, caller->id))
+        return MU_ERROR(MU_PERMISSION_DENIED, "the ticket is not for %s as rank %u of this session",
+                        caller->id, rank);
+    char id[MU_ID_SIZE] = "";
+    mu_text_append(id, sizeof id, "%" PRIx64, claims->session);
+    *out = mu_host_find(&reducer->host, id);
     if (*out) {
         MU_TRY(mu_job_check_rank((*out)->rules, rank));
         if (mu_text_equal((*out)->holders[rank], caller->id))
@@ -39,7 +45,7 @@ static mu_status admit(mu_reducer *reducer, const mu_identity *caller,
     MU_TRY(mu_gate_token_key(reducer->gate, &key));
     MU_TRY(mu_ticket_verify(&key, message->ticket));
     if (!*out)
-        MU_TRY(learn(&reducer->host, claims, out));
+        MU_TRY(learn(&reducer->host, id, claims, out));
     MU_SET_TEXT((*out)->holders[rank], caller->id);
     return MU_OK;
 }

@@ -1,5 +1,5 @@
-/* Reduces parts of spread jobs. It learns of a job from its ranks' tickets, and forgets the job
- * when they have gone. */
+/* Reduces parts of spread jobs. It learns of each session from its ranks' tickets, hosts it as a
+ * job of its own, and forgets it when they have gone. */
 #ifndef MU_WORKER_COLLECTIVES_REDUCER_H
 #define MU_WORKER_COLLECTIVES_REDUCER_H
 

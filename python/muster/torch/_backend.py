@@ -29,6 +29,7 @@ from muster.torch._work import torch_errors
 
 _EXIT_SECONDS = 2
 _DELETE_SECONDS = 5
+_EXPIRY_SECONDS = 86400  # for the job of ranks that were killed
 
 
 class _Member:
@@ -107,7 +108,7 @@ def _join_new_job(
     """Every rank tries to make the job, so none waits for another that has been refused."""
     try:
         with contextlib.suppress(AlreadyExistsError):
-            cluster.create_job(job, size, timeout=timeout.total_seconds())
+            cluster.create_job(job, size, timeout=timeout.total_seconds(), expiry=_EXPIRY_SECONDS)
     except PermissionDeniedError as error:
         raise PermissionDeniedError(f"{refusal} ({error})") from None
     return _Member(cluster, job, rank, size, owned=True)

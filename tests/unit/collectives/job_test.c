@@ -106,7 +106,7 @@ TEST(other_data_for_a_finished_call_hurts_only_its_sender) {
     rig_send(&test, whole(1, 0, 2));
     const caller *next = rig_send(&test, whole(1, 1, 5));
     const caller *odd = rig_send(&test, whole(0, 0, 7));
-    assert_refused(odd, MU_ABORTED, "this call is over: two clients claim rank 0");
+    assert_refused(odd, MU_ABORTED, "a new sequence number: two clients claim rank 0");
     rig_send(&test, whole(0, 1, 6));
     assert_sum(next, 11);
 }
@@ -300,6 +300,43 @@ TEST(survivor_of_one_training_is_kept_out_of_the_next) {
     assert_refused(survivor, MU_DEADLINE_EXCEEDED, "rank 1 did not arrive");
 }
 
+TEST(call_left_over_from_before_a_restart_is_never_counted_in_the_next_training) {
+    for (int early = 0; early < 2; early++) {
+        RIG(test, 2);
+        const caller *stale = early ? rig_send(&test, federated(0, 2, 100, 1)) : NULL;
+        rig_send(&test, federated(1, 0, 1, 4));
+        rig_send(&test, federated(0, 0, 1, 3));
+        stale = early ? stale : rig_send(&test, federated(0, 2, 100, 1));
+        assert_refused(stale, MU_ABORTED, "call 2: rank 0 has been started again");
+        for (uint64_t sequence = 1; sequence < 3; sequence++) {
+            const caller *first = rig_send(&test, federated(1, sequence, 2, 4));
+            rig_send(&test, federated(0, sequence, 1, 3 + 2 * sequence)); /* it has reconnected */
+            assert_sum(first, 3);
+        }
+    }
+}
+
+TEST(training_starts_afresh_beside_one_that_was_resumed_and_is_stuck) {
+    RIG(test, 2);
+    rig_send(&test, federated(0, 1, 1, 1));
+    rig_send(&test, federated(1, 1, 1, 2));
+    rig_send(&test, federated(0, 2, 100, 1));
+    for (uint64_t sequence = 0; sequence < 3; sequence++) {
+        rig_send(&test, federated(1, sequence, 2, 4));
+        assert_sum(rig_send(&test, federated(0, sequence, 1, 3)), 3);
+    }
+}
+
+TEST(rank_that_leaves_before_the_run_begins_can_be_replaced) {
+    RIG(test, 3);
+    const caller *patient = rig_send(&test, streamed(0, 0, 1, 1));
+    rig_send(&test, streamed(1, 0, 100, 2));
+    rig_hear(&test, (mu_piece){.rank = 1, .client = 2, .leaving = true});
+    rig_send(&test, streamed(2, 0, 3, 3));
+    rig_send(&test, streamed(1, 0, 2, 4));
+    assert_sum(patient, 6);
+}
+
 TEST(rank_that_leaves_fails_only_the_calls_that_lack_it) {
     RIG(test, 2);
     establish(&test, 2);
@@ -395,6 +432,10 @@ int main(void) {
         cmocka_unit_test(next_run_inherits_nothing_from_a_rank_that_died_at_call_0),
         cmocka_unit_test(second_training_with_the_same_bytes_waits_for_every_rank),
         cmocka_unit_test(survivor_of_one_training_is_kept_out_of_the_next),
+        cmocka_unit_test(
+            call_left_over_from_before_a_restart_is_never_counted_in_the_next_training),
+        cmocka_unit_test(training_starts_afresh_beside_one_that_was_resumed_and_is_stuck),
+        cmocka_unit_test(rank_that_leaves_before_the_run_begins_can_be_replaced),
         cmocka_unit_test(rank_that_leaves_fails_only_the_calls_that_lack_it),
         cmocka_unit_test(session_is_freed_when_all_have_left),
         cmocka_unit_test(restarted_server_carries_on_unless_a_result_was_lost),
