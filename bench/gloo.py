@@ -1,10 +1,13 @@
 """Allreduce of 4 KB to 64 MB beside Gloo, with and without TLS.
 
-    .venv/bin/python bench/gloo.py [--ranks 2] [--trials 5]
+    .venv/bin/python bench/gloo.py [--ranks 2] [--trials 5] [--tls-python PYTHON]
 
-The first three columns are one torch.distributed script on three backends. The fourth is libmuster.
+The first columns are one torch.distributed script on each backend, and the next is libmuster.
 Muster's own protocol always has TLS, so the last is XGBoost's client on a --plaintext port. All run
 on the loopback of one network namespace, and take turns. Run scripts/test first.
+
+For Gloo with TLS, give the Python of an environment with `pip install torch==2.5.1 numpy`. Torch
+2.16's wheel has no such transport, and 2.8.0's accepts the setting but spends no time in OpenSSL.
 """
 
 import argparse
@@ -13,7 +16,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -38,35 +40,17 @@ SIZES = {
 Subject = Callable[[int, int], float]
 
 
-def be_a_rank(backend: str) -> None:
-    import torch
-    import torch.distributed as dist
-
-    import muster.torch  # noqa: F401
-
-    dist.init_process_group(backend)
-    for line in sys.stdin:
-        size, calls = map(int, line.split())
-        values = torch.zeros(size // 4)
-        dist.all_reduce(values)
-        values += 1
-        dist.barrier()
-        before = time.perf_counter()
-        for _ in range(calls):
-            dist.all_reduce(values)
-        seconds = (time.perf_counter() - before) / calls
-        expected = torch.ones(())
-        for _ in range(calls):
-            expected *= dist.get_world_size()
-        torch.testing.assert_close(values, expected.expand_as(values), rtol=1e-3, atol=0)
-        print(seconds, flush=True)
-
-
-def through_torch(host: Host, ranks: int, backend: str, port: int, **variables: str) -> Subject:
+def through_torch(
+    host: Host, ranks: int, python: str, backend: str, port: int, **variables: str
+) -> Subject:
     variables |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(ranks)}
-    variables |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    variables |= {
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+        "TORCH_CPP_LOG_LEVEL": "ERROR",
+    }
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = sys.executable, __file__, "--be-a-rank", backend
+    command = python, Path(__file__).with_name("gloo_rank.py"), backend
     processes = [
         host.spawn(*command, env=variables | {"RANK": str(rank)}, **pipes) for rank in range(ranks)
     ]
@@ -103,7 +87,7 @@ def through_xgboost(host: Host, ranks: int) -> Subject:
     return measure
 
 
-def start_subjects(host: Host, ranks: int) -> dict[str, Subject]:
+def start_subjects(host: Host, ranks: int, tls_python: str | None) -> dict[str, Subject]:
     coordinator = host.start("muster-coordinator", "--listen", "127.0.0.1:0")
     admin = host.home / ".local/state/muster/admin"
     wait_until(admin.exists, "the coordinator listens")
@@ -113,10 +97,11 @@ def start_subjects(host: Host, ranks: int) -> dict[str, Subject]:
     for name, pem in (("PKEY", made["key"]), ("CERT", made["certificate"]), ("CA_FILE", ca)):
         (host.home / name).write_bytes(pem)
         tls[f"GLOO_DEVICE_TRANSPORT_TCP_TLS_{name}"] = os.fspath(host.home / name)
-    return {
-        "Gloo": through_torch(host, ranks, "gloo", 29500),
-        "Gloo, TLS": through_torch(host, ranks, "gloo", 29501, **tls),
-        "Muster from torch, TLS": through_torch(host, ranks, "muster", 29502),
+    subjects = {"Gloo": through_torch(host, ranks, sys.executable, "gloo", 29500)}
+    if tls_python:
+        subjects["Gloo, TLS"] = through_torch(host, ranks, tls_python, "gloo", 29501, **tls)
+    return subjects | {
+        "Muster from torch, TLS": through_torch(host, ranks, sys.executable, "muster", 29502),
         "Muster from C, TLS": through_libmuster(host, ranks, admin),
         "Muster from XGBoost": through_xgboost(host, ranks),
     }
@@ -128,13 +113,12 @@ def main() -> None:
     )
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--trials", type=int, default=5)
-    parser.add_argument("--be-a-rank", help=argparse.SUPPRESS)
+    parser.add_argument("--tls-python", help="one whose Gloo has TLS")
     options = parser.parse_args()
-    if options.be_a_rank:
-        be_a_rank(options.be_a_rank)
-        return
     with tempfile.TemporaryDirectory() as folder, Network(Path(folder)) as network:
-        subjects = start_subjects(Host(network, "bench", "10.0.0.1"), options.ranks)
+        subjects = start_subjects(
+            Host(network, "bench", "10.0.0.1"), options.ranks, options.tls_python
+        )
         for measure in subjects.values():
             measure(8, 1)
         print(f"| Median ms | {' | '.join(subjects)} |\n|---{'|---' * len(subjects)}|")

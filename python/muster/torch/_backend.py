@@ -27,6 +27,7 @@ from muster.torch import _rendezvous
 from muster.torch._group import ProcessGroup
 from muster.torch._work import torch_errors
 
+_OLDEST_TORCH = "2.8"
 _EXIT_SECONDS = 2
 _DELETE_SECONDS = 5
 _EXPIRY_SECONDS = 86400  # for the job of ranks that were killed
@@ -151,6 +152,11 @@ def _create_group(options: Any, backend_options: Any) -> ProcessGroup:
 
 
 def register() -> None:
+    # An older one never learns that a call has ended: under 2.5, DDP waits for ever.
+    if torch.__version__ < _OLDEST_TORCH:
+        raise ImportError(
+            f"muster.torch needs torch {_OLDEST_TORCH} or later, not {torch.__version__}"
+        )
     accelerator = torch._C._get_accelerator().type
     devices = list(dict.fromkeys(("cpu", accelerator)))
     dist.Backend.register_backend("muster", _create_group, extended_api=True, devices=devices)
