@@ -96,13 +96,13 @@ static mu_job_session *route(const mu_job *job, const mu_piece *piece) {
 /* Forgets the oldest session in which nobody waits. That costs only its kept results: should its
  * ranks call again, it is made anew. */
 static bool forget_one(mu_job *job, const mu_job_session *spared) {
-    for (mu_list *at = job->sessions.previous; at != &job->sessions; at = at->previous) {
-        if (session_at(at) != spared && mu_list_is_empty(&session_at(at)->waiters)) {
-            mu_job_session_destroy(session_at(at));
-            return true;
-        }
-    }
-    return false;
+    mu_job_session *oldest = NULL;
+    MU_LIST_EACH (at, &job->sessions)
+        if (session_at(at) != spared && mu_list_is_empty(&session_at(at)->waiters))
+            oldest = session_at(at);
+    if (oldest)
+        mu_job_session_destroy(oldest);
+    return oldest != NULL;
 }
 
 mu_status mu_job_check_rank(const mu_job *job, int64_t rank) {

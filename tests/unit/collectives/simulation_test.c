@@ -41,7 +41,7 @@ typedef struct world {
 } world;
 
 static uint32_t pick(world *self, uint32_t bound) {
-    return (uint32_t)(test_random(&self->seed) % bound);
+    return (uint32_t)((test_random(&self->seed) >> 32) * bound >> 32);
 }
 
 static void plan_call(world *self, size_t index, const mu_pb_job_terms *terms) {
