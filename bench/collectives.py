@@ -51,7 +51,7 @@ def bandwidth(cluster: Cluster) -> None:
     print("| Ranks | Muster, MB/s | OpenSSL, MB/s | Ratio | Coordinator's peak, MB |")
     print("|---|---|---|---|---|")
     for ranks in (2, 3, 4):
-        ours, raw = medians(start(cluster, ranks, LARGE, "--rounds=8", "--raw"))
+        ours, raw = medians(start(cluster, ranks, LARGE, "--rounds=12", "--raw"))
         moved = 2 * ranks * LARGE / 1e6
         figures = f"{moved / ours:.0f} | {moved / raw:.0f} | {raw / ours:.0%}"
         print(f"| {ranks} | {figures} | {peak_megabytes(cluster):.0f} |")

@@ -13,6 +13,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 
+/* Small enough to stay in the cache. Batching records in fewer system calls is no faster. */
 #define BULK_BUFFER (256 * MU_KIB)
 
 MU_DEFINE_DROP(SSL_CTX, SSL_CTX_free);
@@ -69,7 +70,7 @@ static bool read_all(SSL *tls, char *bytes, size_t size) {
 
 static bool write_all(SSL *tls, const char *bytes, size_t size) {
     size_t written = 0;
-    return SSL_write_ex(tls, bytes, size, &written) == 1 && BIO_flush(SSL_get_wbio(tls)) == 1;
+    return SSL_write_ex(tls, bytes, size, &written) == 1;
 }
 
 static bool serve_bulk(const tls_echo *end) {
@@ -88,20 +89,6 @@ static bool serve_small(const tls_echo *end) {
     return receive(end, bytes) && SSL_write(end->tls, bytes, sizeof bytes) > 0;
 }
 
-/* In bulk, one system call moves many records. */
-static bool attach(const tls_echo *end, int fd) {
-    if (SSL_set_fd(end->tls, fd) != 1)
-        return false;
-    if (!end->bulk)
-        return true;
-    SSL_set_default_read_buffer_len(end->tls, BULK_BUFFER);
-    BIO *buffer = BIO_new(BIO_f_buffer());
-    if (!buffer || BIO_set_write_buffer_size(buffer, BULK_BUFFER) != 1)
-        return false;
-    SSL_set0_wbio(end->tls, BIO_push(buffer, BIO_new_socket(fd, BIO_NOCLOSE)));
-    return true;
-}
-
 static mu_status start(const char *credentials, tls_echo *out) {
     MU_SCOPED(SSL_CTX_drop) SSL_CTX *context = NULL;
     MU_SCOPED(mu_fd_drop) int client = -1;
@@ -111,13 +98,14 @@ static mu_status start(const char *credentials, tls_echo *out) {
     MU_TRY(mu_allocated(out->tls = SSL_new(context)));
     if ((out->server = fork()) == 0) {
         close(client);
-        if (attach(out, server) && SSL_accept(out->tls) == 1)
+        if (SSL_set_fd(out->tls, server) == 1 && SSL_accept(out->tls) == 1)
             while (out->bulk ? serve_bulk(out) : serve_small(out))
                 continue;
         _exit(0);
     }
     close(mu_fd_take(&server));
-    if (out->server < 0 || !attach(out, mu_fd_take(&client)) || SSL_connect(out->tls) != 1)
+    if (out->server < 0 || SSL_set_fd(out->tls, mu_fd_take(&client)) != 1 ||
+        SSL_connect(out->tls) != 1)
         return MU_ERROR(MU_UNAVAILABLE, "the echo server did not start");
     return MU_OK;
 }

@@ -1,6 +1,6 @@
 """Muster's port for XGBoost beside XGBoost's own server, with 3 real XGBoost 3.2.0 clients each.
 
-    .venv/bin/python bench/xgboost_server.py [--tls] [--trials 7]
+    .venv/bin/python bench/xgboost_server.py [--tls] [--trials 7] [--only "2 MB"]
 
 Run scripts/test first, which installs XGBoost. Everything runs on the loopback of one network
 namespace, and the servers take turns, so that a change in the machine's speed falls on both alike.
@@ -92,6 +92,8 @@ def print_row(measure: str, ours: float, theirs: float, target: float | None = N
 def report(*servers: Server) -> None:
     print("| Measure | Muster | XGBoost's own | Ratio | Target |\n|---|---|---|---|---|")
     for name, (_, _, target) in SIZES.items():
+        if not servers[0].times[name]:
+            continue
         medians = (1000 * statistics.median(server.times[name]) for server in servers)
         print_row(f"Allreduce of {name}, median ms", *medians, target)
     cpu = (server.cpu_seconds() - server.starting_cpu for server in servers)
@@ -108,13 +110,15 @@ def main() -> None:
     )
     parser.add_argument("--tls", action="store_true", help="mutual TLS in place of plaintext")
     parser.add_argument("--trials", type=int, default=7, help="turns of each server at each size")
+    parser.add_argument("--only", choices=SIZES, help="one size, with no other before it")
     options = parser.parse_args()
+    sizes = {name: row for name, row in SIZES.items() if options.only in (None, name)}
     if options.trials < 1:
         parser.error("--trials must be at least 1")
     with tempfile.TemporaryDirectory() as folder, Network(Path(folder)) as network:
         servers = start_servers(Host(network, "bench", "10.0.0.1"), options.tls)
         for trial in range(options.trials):
-            for name, (size, calls, _) in SIZES.items():
+            for name, (size, calls, _) in sizes.items():
                 for server in reversed(servers) if trial % 2 else servers:
                     server.times[name] += server.time(size, calls)
         print(f"{'Mutual TLS' if options.tls else 'Plaintext'}, {options.trials} trials\n")
