@@ -71,3 +71,10 @@ int mu_command_run(mu_command_line line, char **argv,
     mu_status status = mu_connection_open(&cluster, &connection);
     return mu_process_conclude(line.name, mu_failed(status) ? status : act(&connection, settings));
 }
+
+void mu_print_quoted(FILE *file, const char *text) {
+    fputc('\'', file);
+    for (; *text; text++)
+        fputs(*text == '\'' ? "'\\''" : (char[]){*text, '\0'}, file);
+    fputc('\'', file);
+}

@@ -24,6 +24,9 @@ int mu_command_run(mu_command_line line, char **argv,
                    mu_status (*act)(mu_connection *connection, const void *settings),
                    const void *settings);
 
+/* Prints `text` as one word for a shell. */
+void mu_print_quoted(FILE *file, const char *text);
+
 #define MU_FLAGS(array) .options = (array), .option_count = MU_COUNT(array)
 #define MU_OPERAND(label, variable) \
     .operands = (label), .operand_count = 1, .operand_values = (variable)

@@ -127,10 +127,9 @@ static mu_status run_command(char *const *words, const mu_local *cluster, const 
 }
 
 static void print_export(const char *name, const char *value) {
-    printf("export %s='", name);
-    for (; *value; value++)
-        fputs(*value == '\'' ? "'\\''" : (char[]){*value, '\0'}, stdout);
-    puts("'");
+    printf("export %s=", name);
+    mu_print_quoted(stdout, value);
+    putchar('\n');
 }
 
 static mu_status run_until_interrupted(mu_local *cluster, const char *address) {

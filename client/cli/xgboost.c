@@ -13,12 +13,6 @@
 #define PROGRAM "muster xgboost"
 #define JOB "xgboost"
 
-enum {
-    DEFAULT_PORT = 9091,
-    DEFAULT_TIMEOUT = 300,
-    LONGEST_TIMEOUT = 30 * 86400
-};
-
 typedef struct server {
     mu_local_options local;
     uint64_t world_size, timeout, login_port, token_lifetime, memory;
@@ -33,9 +27,9 @@ static mu_status read_settings(server *settings) {
     if (!settings->world_size)
         return MU_ERROR(MU_INVALID_ARGUMENT, "missing --world-size: the number of sites");
     MU_TRY(mu_local_check(&settings->local));
-    settings->address = (mu_address){.port = DEFAULT_PORT};
+    settings->address = (mu_address){.port = MU_XGBOOST_PORT};
     if (settings->listen)
-        MU_TRY(mu_within(mu_address_parse(settings->listen, DEFAULT_PORT, &settings->address),
+        MU_TRY(mu_within(mu_address_parse(settings->listen, MU_XGBOOST_PORT, &settings->address),
                          "--listen"));
     if (!settings->plaintext && settings->login_port &&
         settings->login_port == settings->address.port)
@@ -192,10 +186,9 @@ static mu_status run(const server *settings, mu_local *cluster) {
         fputs("Send each site its own lines alone: a token is a secret. Earlier logins still "
               "hold.\n",
               stderr);
-    fprintf(stderr,
-            "To see who has arrived: muster job list --credentials %s\n"
-            "Serving XGBoost at %s; Ctrl-C stops it.\n",
-            cluster->admin.text, listening);
+    fputs("To see who has arrived: muster job list --credentials ", stderr);
+    mu_print_quoted(stderr, cluster->admin.text);
+    fprintf(stderr, "\nServing XGBoost at %s; Ctrl-C stops it.\n", listening);
     return mu_local_run(cluster);
 }
 
@@ -212,7 +205,7 @@ static int run_and_stop(server *settings) {
 
 int mu_xgboost_main(char **argv) {
     server settings = {.local.log_level = "warning",
-                       .timeout = DEFAULT_TIMEOUT,
+                       .timeout = MU_DEFAULT_JOB_TIMEOUT,
                        .login_port = MU_COORDINATOR_PORT};
     const mu_option flags[] = {
         {"world-size", MU_OPTION_COUNT, &settings.world_size, "N", "The number of sites.", 1,
@@ -222,7 +215,7 @@ int mu_xgboost_main(char **argv) {
         MU_SWITCH_OPTION("plaintext", &settings.plaintext,
                          "No TLS, no logins and no state: the port admits anyone."),
         {"timeout", MU_OPTION_DURATION, &settings.timeout, "TIME",
-         "How long a call waits for a missing site. Default: 5m.", 1, LONGEST_TIMEOUT},
+         "How long a call waits for a missing site. Default: 5m.", 1, MU_LONGEST_JOB_TIMEOUT},
         MU_OPTION("san", MU_OPTION_LIST, &settings.sans, "NAME",
                   "A name or address by which the sites reach this machine. May be repeated."),
         {"login-port", MU_OPTION_COUNT, &settings.login_port, "PORT",

@@ -11,6 +11,8 @@
 
 enum {
     MU_MAX_WORLD_SIZE = 4096,
+    MU_DEFAULT_JOB_TIMEOUT = 300, /* seconds, as is the next */
+    MU_LONGEST_JOB_TIMEOUT = 30 * 86400,
     MU_REASON_SIZE = 401
 };
 

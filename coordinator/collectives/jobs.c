@@ -10,9 +10,7 @@
 #define FAREWELL (2 * MU_SECOND)
 
 enum {
-    MAX_JOBS = 1024,
-    DEFAULT_TIMEOUT_SECONDS = 300,
-    LONGEST_TIMEOUT_SECONDS = 30 * 86400
+    MAX_JOBS = 1024
 };
 
 static mu_job_entry *entry_at(const mu_list *link) {
@@ -82,7 +80,7 @@ static mu_status create_entry(mu_jobs *jobs, const char *id, const mu_pb_job_set
     job->jobs = jobs;
     MU_TRY(MU_PB_CLONE(job->settings, settings));
     if (job->settings->timeout_seconds == 0)
-        job->settings->timeout_seconds = DEFAULT_TIMEOUT_SECONDS;
+        job->settings->timeout_seconds = MU_DEFAULT_JOB_TIMEOUT;
     MU_TRY(mu_hosted_job_open(&jobs->host, id, job->settings, &job->hosted));
     job->hosted.vouch = vouch;
     job->hosted.idle = on_idle;
@@ -144,7 +142,7 @@ void mu_jobs_stop(mu_jobs *jobs, mu_time deadline) {
 
 static mu_status check_settings(const mu_jobs *jobs, const mu_pb_job_settings *settings) {
     MU_TRY(mu_name_check(settings->name));
-    if (settings->timeout_seconds > LONGEST_TIMEOUT_SECONDS)
+    if (settings->timeout_seconds > MU_LONGEST_JOB_TIMEOUT)
         return MU_ERROR(MU_INVALID_ARGUMENT, "a job's timeout is at most 30 days");
     if (settings->plaintext && !*settings->xgboost)
         return MU_ERROR(MU_INVALID_ARGUMENT, "only a port for XGBoost can be plaintext");
