@@ -1,7 +1,8 @@
 add_library(mu_client STATIC
   client.c connection.c exec_rules.c link.c manifest_message.c router.c routes.c split.c
   collectives/calls.c collectives/communicator.c collectives/feed.c collectives/jobs.c
-  collectives/transfer.c)
+  collectives/transfer.c
+  training/layout_message.c)
 target_include_directories(mu_client PUBLIC include)
 target_link_libraries(mu_client PUBLIC mu_rpc)
 set_target_properties(mu_client PROPERTIES OUTPUT_NAME muster)

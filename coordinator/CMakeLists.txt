@@ -7,7 +7,10 @@ add_library(mu_coordinator STATIC
   experts/registry.c
   members/access_service.c members/issuer.c members/membership_service.c members/presence.c
   members/roster.c
-  store/database.c store/store.c)
+  store/database.c store/store.c
+  training/state.c
+)
+target_include_directories(mu_coordinator PUBLIC include)
 target_link_libraries(mu_coordinator PUBLIC mu_client mu_collectives PRIVATE SQLite::SQLite3)
 set_target_properties(mu_coordinator PROPERTIES OUTPUT_NAME muster-coordinator)
 

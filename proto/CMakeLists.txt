@@ -13,9 +13,11 @@ find_program(NANOPB_GENERATOR NAMES nanopb_generator.py nanopb_generator REQUIRE
 find_program(PROTO_PYTHON python3 HINTS /usr/bin VALIDATOR muster_has_protobuf REQUIRED)
 
 set(control
-  muster/v1/identity muster/v1/jobs muster/v1/membership muster/v1/models muster/v1/store
-  muster/v1/tensor compat/grpc/health/v1/health compat/grpc/reflection/v1/reflection)
-set(payload muster/v1/collective muster/v1/exec muster/v1/tensor compat/xgboost/federated)
+  muster/v1/identity muster/v1/jobs muster/v1/membership muster/v1/models muster/v1/runs
+  muster/v1/store muster/v1/tensor muster/v1/trainer compat/grpc/health/v1/health
+  compat/grpc/reflection/v1/reflection)
+set(payload
+  muster/v1/collective muster/v1/exec muster/v1/tensor muster/v1/weights compat/xgboost/federated)
 set(services
   muster/v1/coordinator muster/v1/worker compat/grpc/reflection/v1alpha/reflection
   compat/xgboost/federated_old)
@@ -43,7 +45,7 @@ add_custom_command(
   COMMAND ${PROTOC} -I. --plugin=${PROTOC_GEN_C} --c_out=${out} ${control_protos}
   COMMAND ${PROTOC} -I. --python_out=${out} muster/v1/access.proto muster/v1/identity.proto
   COMMAND ${PROTO_PYTHON} ${NANOPB_GENERATOR} -q -I. -f nanopb.options -D ${out}
-          -x muster/v1/access.proto ${payload_protos}
+          -x muster/v1/access.proto -x muster/v1/trainer.proto ${payload_protos}
   COMMAND ${PROTO_PYTHON} -B -E generate.py ${out} ${control_protos}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   DEPENDS ${all_protos} nanopb.options generate.py

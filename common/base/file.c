@@ -68,9 +68,9 @@ mu_status mu_file_read_text(const char *path, size_t limit, char **out) {
     return MU_OK;
 }
 
-static bool write_all(int fd, const char *data, size_t size) {
+static bool write_all(int fd, uint64_t offset, size_t size, const char *bytes) {
     for (size_t done = 0; done < size;) {
-        ssize_t written = write(fd, data + done, size - done);
+        ssize_t written = pwrite(fd, bytes + done, size - done, (off_t)(offset + done));
         if (written >= 0)
             done += (size_t)written;
         else if (errno != EINTR)
@@ -79,7 +79,11 @@ static bool write_all(int fd, const char *data, size_t size) {
     return true;
 }
 
-static mu_status sync_folder(const char *path) {
+mu_status mu_file_write_at(int fd, uint64_t offset, size_t size, const void *bytes) {
+    return write_all(fd, offset, size, bytes) ? MU_OK : MU_ERRNO(errno, "a write failed");
+}
+
+mu_status mu_folder_sync(const char *path) {
     MU_SCOPED(mu_fd_drop) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0 || fsync(fd) != 0)
         return MU_ERRNO(errno, "cannot flush %s", path);
@@ -87,6 +91,11 @@ static mu_status sync_folder(const char *path) {
 }
 
 mu_status mu_file_replace(const char *folder, const char *name, const char *text) {
+    return mu_file_replace_bytes(folder, name, text, strlen(text));
+}
+
+mu_status mu_file_replace_bytes(const char *folder, const char *name, const void *bytes,
+                                size_t size) {
     mu_path path;
     mu_path draft;
     MU_TRY(mu_path_format(&path, "%s/%s", folder, name));
@@ -94,13 +103,12 @@ mu_status mu_file_replace(const char *folder, const char *name, const char *text
     MU_SCOPED(mu_fd_drop) int fd = mkostemp(draft.text, O_CLOEXEC);
     if (fd < 0)
         return MU_ERRNO(errno, "cannot write %s", path.text);
-    if (!write_all(fd, text, strlen(text)) || fsync(fd) != 0 ||
-        rename(draft.text, path.text) != 0) {
+    if (!write_all(fd, 0, size, bytes) || fsync(fd) != 0 || rename(draft.text, path.text) != 0) {
         mu_status failure = MU_ERRNO(errno, "cannot write %s", path.text);
         unlink(draft.text);
         return failure;
     }
-    return sync_folder(folder);
+    return mu_folder_sync(folder);
 }
 
 static mu_status create_one_folder(const mu_path *path) {
@@ -112,7 +120,7 @@ static mu_status create_one_folder(const mu_path *path) {
             return MU_ERRNO(failure, "cannot make the folder %s", path->text);
     }
     mu_path parent = *path;
-    return sync_folder(dirname(parent.text));
+    return mu_folder_sync(dirname(parent.text));
 }
 
 mu_status mu_folder_create(const char *path) {

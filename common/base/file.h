@@ -19,6 +19,14 @@ MU_MUST_USE mu_status mu_file_read_text(const char *path, size_t limit, char **o
 /* Replaces `name` in `folder` with a file that only its owner can read. After a crash the file is
  * whole, old or new; once this returns it is new. */
 MU_MUST_USE mu_status mu_file_replace(const char *folder, const char *name, const char *text);
+MU_MUST_USE mu_status mu_file_replace_bytes(const char *folder, const char *name, const void *bytes,
+                                            size_t size);
+
+/* Writes exactly `size` bytes. The message lacks the path. */
+MU_MUST_USE mu_status mu_file_write_at(int fd, uint64_t offset, size_t size, const void *bytes);
+
+/* Makes the names in a folder survive a power loss. */
+MU_MUST_USE mu_status mu_folder_sync(const char *path);
 
 /* Makes a folder and its missing parents, open to their owner only. */
 MU_MUST_USE mu_status mu_folder_create(const char *path);

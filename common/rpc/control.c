@@ -61,25 +61,41 @@ mu_status mu_control_encode(const void *message, grpc_byte_buffer **out) {
     return MU_OK;
 }
 
-mu_status mu_control_decode(const mu_codec *codec, grpc_byte_buffer *bytes, void **out) {
-    const ProtobufCMessageDescriptor *descriptor = codec->descriptor;
-    if (grpc_byte_buffer_length(bytes) > MU_MAX_CONTROL_BYTES)
+mu_status mu_control_pack(const ProtobufCMessage *message, mu_blob **out) {
+    MU_TRY(mu_blob_create(protobuf_c_message_get_packed_size(message), out));
+    protobuf_c_message_pack(message, (*out)->data);
+    return MU_OK;
+}
+
+static mu_status check_size(const ProtobufCMessageDescriptor *descriptor, size_t size) {
+    if (size > MU_MAX_CONTROL_BYTES)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED, "a %s may take at most %s", descriptor->short_name,
                         mu_format_bytes(MU_MAX_CONTROL_BYTES).text);
-    ProtobufCMessage *message = NULL;
-    grpc_byte_buffer_reader reader;
-    if (grpc_byte_buffer_reader_init(&reader, bytes)) {
-        grpc_slice whole = grpc_byte_buffer_reader_readall(&reader);
-        message = protobuf_c_message_unpack(descriptor, NULL, GRPC_SLICE_LENGTH(whole),
-                                            GRPC_SLICE_START_PTR(whole));
-        grpc_slice_unref(whole);
-        grpc_byte_buffer_reader_destroy(&reader);
-    }
+    return MU_OK;
+}
+
+mu_status mu_control_unpack(const ProtobufCMessageDescriptor *descriptor, const void *bytes,
+                            size_t size, void **out) {
+    MU_TRY(check_size(descriptor, size));
+    ProtobufCMessage *message = protobuf_c_message_unpack(descriptor, NULL, size, bytes);
     if (!message)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the message is not a %s", descriptor->short_name);
     clean_strings(message);
     *out = message;
     return MU_OK;
+}
+
+mu_status mu_control_decode(const mu_codec *codec, grpc_byte_buffer *bytes, void **out) {
+    MU_TRY(check_size(codec->descriptor, grpc_byte_buffer_length(bytes)));
+    grpc_byte_buffer_reader reader;
+    if (!grpc_byte_buffer_reader_init(&reader, bytes))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "the message cannot be read");
+    grpc_slice whole = grpc_byte_buffer_reader_readall(&reader);
+    mu_status status = mu_control_unpack(codec->descriptor, GRPC_SLICE_START_PTR(whole),
+                                         GRPC_SLICE_LENGTH(whole), out);
+    grpc_slice_unref(whole);
+    grpc_byte_buffer_reader_destroy(&reader);
+    return status;
 }
 
 void mu_control_release(void *decoded) {

@@ -2,6 +2,7 @@
 #ifndef MU_RPC_CONTROL_H
 #define MU_RPC_CONTROL_H
 
+#include "base/blob.h"
 #include "rpc/method.h"
 
 #define MU_MAX_CONTROL_BYTES (16 * MU_MIB)
@@ -15,6 +16,11 @@ MU_MUST_USE mu_status mu_control_encode(const void *message, struct grpc_byte_bu
 MU_MUST_USE mu_status mu_control_decode(const mu_codec *codec, struct grpc_byte_buffer *bytes,
                                         void **out);
 void mu_control_release(void *decoded);
+
+/* The same two, for a message inside a payload or in a file. */
+MU_MUST_USE mu_status mu_control_pack(const ProtobufCMessage *message, mu_blob **out);
+MU_MUST_USE mu_status mu_control_unpack(const ProtobufCMessageDescriptor *descriptor,
+                                        const void *bytes, size_t size, void **out);
 
 /* Points `variable` at a deep copy of `message`, for mu_pb_drop. Evaluates to a mu_status. */
 #define MU_PB_CLONE(variable, message) mu_allocated((variable) = mu_control_clone(&(message)->base))

@@ -52,9 +52,7 @@ static mu_status list_reducers(const mu_roster *roster, mu_blob **out) {
             MU_TRY(mu_messages_add(&active, &reducer.base));
     }
     mu_pb_reducers list = MU_PB(reducers, .n_workers = active.count, .workers = active.items);
-    MU_TRY(mu_blob_create(protobuf_c_message_get_packed_size(&list.base), out));
-    protobuf_c_message_pack(&list.base, (*out)->data);
-    return MU_OK;
+    return mu_control_pack(&list.base, out);
 }
 
 static void go_back(void *context, mu_status outcome) {
