@@ -29,6 +29,8 @@ typedef struct served_call {
     bool has_token;
     mu_time started, deadline;
     size_t holds; /* one for each request, and for each walk over them */
+    mu_task review;
+    bool review_posted;
 
     mu_operation receiving;
     grpc_byte_buffer *incoming;
@@ -54,6 +56,7 @@ struct mu_request {
     size_t bytes;
     void (*notify)(void *context, mu_request *request);
     void *notify_context;
+    bool awaits_sending; /* and not only the call's closing */
 };
 
 static void send_next(served_call *call) {
@@ -115,9 +118,22 @@ static void end_with(served_call *call, mu_status failure) {
     atomic_store(&call->abandoned, true);
 }
 
-static mu_request *first_watched(const served_call *call) {
+/* Cancelling works even when the caller has stopped reading. */
+static void cancel_with(served_call *call, mu_status failure) {
+    end_with(call, failure);
+    mu_outbox_clear(&call->outbox);
+    grpc_call_cancel_with_status(call->core, (grpc_status_code)failure.code, failure.message, NULL);
+}
+
+static bool is_due(const mu_request *request) {
+    const served_call *call = request->call;
+    bool all_sent = !call->outgoing && call->outbox.count == 0;
+    return request->notify && (!call->closing.pending || (request->awaits_sending && all_sent));
+}
+
+static mu_request *first_due(const served_call *call) {
     MU_LIST_EACH (at, &call->requests)
-        if (MU_OWNER(at, mu_request, link)->notify)
+        if (is_due(MU_OWNER(at, mu_request, link)))
             return MU_OWNER(at, mu_request, link);
     return NULL;
 }
@@ -125,9 +141,17 @@ static mu_request *first_watched(const served_call *call) {
 /* Answering one request may answer others, so the search starts afresh each time. */
 static void notify_watchers(served_call *call) {
     call->holds++;
-    for (mu_request *request; (request = first_watched(call));)
+    for (mu_request *request; (request = first_due(call));)
         MU_TAKE(request->notify)(request->notify_context, request);
     call->holds--;
+}
+
+static void review_watchers(mu_task *task) {
+    served_call *call = MU_OWNER(task, served_call, review);
+    call->review_posted = false;
+    call->holds--;
+    notify_watchers(call);
+    advance(call);
 }
 
 void mu_request_release_message(mu_request *request) {
@@ -169,6 +193,11 @@ void mu_request_dismiss(mu_request *request) {
 
 void mu_request_fail(mu_request *request, mu_status failure) {
     end_with(request->call, failure);
+    release_request(request);
+}
+
+void mu_request_abort(mu_request *request, mu_status failure) {
+    cancel_with(request->call, failure);
     release_request(request);
 }
 
@@ -238,6 +267,7 @@ static void on_sent(mu_operation *operation, bool succeeded) {
     (void)succeeded;
     served_call *call = MU_OWNER(operation, served_call, sending);
     grpc_byte_buffer_destroy(MU_TAKE(call->outgoing));
+    notify_watchers(call);
     advance(call);
 }
 
@@ -277,6 +307,7 @@ void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *ad
     *call = (served_call){
         .lane = lane,
         .arrival.run = start_serving,
+        .review.run = review_watchers,
         .core = core,
         .binding = admission->binding,
         .caller = admission->caller,
@@ -305,12 +336,8 @@ void mu_lane_evict(mu_lane *lane) {
         mu_status verdict = recheck_caller(call);
         if (is_stranger(call) && !call->heard && call->started < overdue)
             verdict = MU_ERROR(MU_DEADLINE_EXCEEDED, "the request took too long to arrive");
-        if (!mu_failed(verdict) || !call->closing.pending)
-            continue;
-        /* Cancelling works even when the caller has stopped reading. */
-        end_with(call, verdict);
-        grpc_call_cancel_with_status(call->core, (grpc_status_code)verdict.code, verdict.message,
-                                     NULL);
+        if (mu_failed(verdict) && call->closing.pending)
+            cancel_with(call, verdict);
     }
 }
 
@@ -373,4 +400,17 @@ void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_requ
                       void *context) {
     request->notify = notify;
     request->notify_context = context;
+    request->awaits_sending = false;
+}
+
+void mu_request_when_sent(mu_request *request, void (*notify)(void *context, mu_request *request),
+                          void *context) {
+    mu_request_watch(request, notify, context);
+    request->awaits_sending = true;
+    served_call *call = request->call;
+    if (!is_due(request) || call->review_posted)
+        return;
+    call->review_posted = true;
+    call->holds++;
+    mu_engine_post(call->lane->engine, &call->review);
 }

@@ -83,6 +83,11 @@ void mu_request_release_message(mu_request *request);
 void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),
                       void *context);
 
+/* Has `notify` run once, and never before this returns, when all that was reported has been sent or
+ * the call has closed. It may answer. This and mu_request_watch replace each other. */
+void mu_request_when_sent(mu_request *request, void (*notify)(void *context, mu_request *request),
+                          void *context);
+
 /* Use mu_rpc_SERVICE_METHOD_report, which sends a message ahead of the answer, and _reply. */
 void mu_request_report(mu_request *request, const void *reply);
 void mu_request_reply(mu_request *request, const void *reply);
@@ -92,5 +97,8 @@ void mu_request_dismiss(mu_request *request);
 
 /* Answers by ending the call. */
 void mu_request_fail(mu_request *request, mu_status failure);
+
+/* The same, but drops what is unsent, and so works even if the caller has stopped reading. */
+void mu_request_abort(mu_request *request, mu_status failure);
 
 #endif

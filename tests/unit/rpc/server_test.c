@@ -27,7 +27,7 @@ typedef struct rig {
     mu_address_text address;
     mu_channel *channel;
     mu_request *held[MAX_HELD];
-    size_t held_count, abandoned, reply_bytes;
+    size_t held_count, abandoned, reply_bytes, sent;
     uint64_t replies[MAX_HELD];
     size_t reply_count;
     bool ended;
@@ -231,6 +231,89 @@ TEST(a_revocation_closes_an_open_stream) {
     assert_fails(test.outcome, MU_UNAUTHENTICATED, "c-1 was revoked");
 }
 
+static void note_sent(void *context, mu_request *request) {
+    ((rig *)context)->sent++;
+    mu_request_dismiss(request);
+}
+
+TEST(a_handler_learns_when_its_reports_have_been_sent) {
+    RIG(test);
+    open_stream(&test, 2);
+    STEP_UNTIL(test, test.held_count == 2);
+    mu_request_when_sent(test.held[0], note_sent, &test);
+    assert_int_equal(test.sent, 0);
+    STEP_UNTIL(test, test.sent == 1);
+
+    for (size_t i = 0; i < 50; i++)
+        mu_rpc_worker_exec_stream_report(test.held[1], &(mu_exec_reply){.id = i});
+    mu_request_when_sent(test.held[1], note_sent, &test);
+    STEP_UNTIL(test, test.sent == 2 && test.reply_count == 50);
+}
+
+/* A caller on an engine that is stepped no more reads nothing, so what it is sent piles up. */
+typedef struct deaf_caller {
+    mu_engine *engine;
+    mu_channel *channel;
+    mu_call *call;
+} deaf_caller;
+
+static void deaf_caller_clear(deaf_caller *deaf) {
+    mu_channel_close(deaf->channel);
+    mu_engine_destroy(deaf->engine);
+}
+
+static deaf_caller flood_deaf_caller(rig *test) {
+    deaf_caller deaf = {0};
+    assert_ok(mu_engine_create(&deaf.engine));
+    assert_ok(
+        mu_channel_open(deaf.engine, &test->client, "w-1", test->address.text, &deaf.channel));
+    assert_ok(mu_rpc_worker_exec_stream_start(deaf.channel, MU_NEVER, receive, test, &deaf.call));
+    for (int i = 0; i < 2; i++)
+        assert_ok(mu_rpc_worker_exec_stream_send(deaf.call, &(mu_exec_request){0}));
+    for (mu_time deadline = SOON; test->held_count < 2;) {
+        mu_engine_step_both(test->engine, deaf.engine);
+        assert_true(mu_now() < deadline);
+    }
+    MU_SCOPED(mu_blob_drop) mu_blob *rows = NULL;
+    assert_ok(mu_blob_create(4 * MU_MIB, &rows));
+    memset(rows->data, 0, rows->size);
+    for (int i = 0; i < 64; i++)
+        mu_rpc_worker_exec_stream_report(test->held[0], &(mu_exec_reply){.output.data = rows});
+    mu_request_when_sent(test->held[0], note_sent, test);
+    assert_ok(ping_as(test, &test->client, "w-1"));
+    assert_int_equal(test->sent, 0);
+    return deaf;
+}
+
+TEST(a_wait_for_sending_ends_when_the_caller_leaves) {
+    RIG(test);
+    MU_SCOPED(deaf_caller_clear) deaf_caller deaf = flood_deaf_caller(&test);
+    mu_call_abandon(deaf.call);
+    for (mu_time deadline = SOON; test.sent + test.abandoned < 2;) {
+        mu_engine_step_both(test.engine, deaf.engine);
+        assert_true(mu_now() < deadline);
+    }
+    assert_int_equal(test.sent, 1);
+}
+
+TEST(aborting_closes_a_call_whose_caller_has_stopped_reading) {
+    RIG(test);
+    MU_SCOPED(deaf_caller_clear) deaf_caller deaf = flood_deaf_caller(&test);
+    mu_request_abort(test.held[0], MU_ERROR(MU_UNAVAILABLE, "too slow"));
+    STEP_UNTIL(test, test.abandoned == 1);
+    assert_int_equal(test.sent, 0);
+    mu_call_abandon(deaf.call);
+}
+
+TEST(aborting_tells_the_caller_why) {
+    RIG(test);
+    open_stream(&test, 1);
+    STEP_UNTIL(test, test.held_count == 1);
+    mu_request_abort(test.held[0], MU_ERROR(MU_NOT_FOUND, "the run was deleted"));
+    STEP_UNTIL(test, test.ended);
+    assert_fails(test.outcome, MU_NOT_FOUND, "the run was deleted");
+}
+
 typedef struct late_answer {
     mu_timer timer;
     rig *test;
@@ -273,6 +356,10 @@ int main(void) {
         folder_test(large_replies_close_the_window_before_they_exist),
         folder_test(a_caller_with_no_identity_may_send_only_a_little),
         folder_test(a_revocation_closes_an_open_stream),
+        folder_test(a_handler_learns_when_its_reports_have_been_sent),
+        folder_test(a_wait_for_sending_ends_when_the_caller_leaves),
+        folder_test(aborting_closes_a_call_whose_caller_has_stopped_reading),
+        folder_test(aborting_tells_the_caller_why),
         folder_test(closing_waits_for_the_answers_in_hand),
         folder_test(a_port_in_use_and_a_missing_handler_are_reported),
     };
