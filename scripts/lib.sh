@@ -26,9 +26,13 @@ declare -rA programs=(
 
 # Other projects' clients, for the tests. Each set has a folder of its own, and none of the
 # dependencies that it declares, which include NCCL: the 'test' extra has those that it imports.
+# Flower needs older releases than the extra's, so its set names them.
 declare -rA peers=(
     [xgboost-3.2]="xgboost==3.2.0 nvflare==2.9.0 tensorboard==2.22.0"
     [xgboost-2.0]="xgboost==2.0.3"
+    [flower]="flwr==1.42.0 click==8.5.1 cryptography==50.0.2 grpcio-health-checking==1.81.1 \
+        httpx==0.29.0 idna==3.22 iterators==0.0.2 protobuf==6.33.6 pycryptodome==3.24.1 \
+        rich==14.3.4 shellingham==1.5.4 typer==0.20.1"
 )
 
 say() {
