@@ -33,7 +33,8 @@ int main(int argc, char **argv) {
     (void)argc;
     mu_process_prepare();
     mu_process_hold_signals();
-    mu_worker_options options = {.log = {stderr, MU_LOG_INFO, "worker"}};
+    mu_log_sink sink = MU_LOG_SINK;
+    mu_worker_options options = {.log = {&sink, "worker"}};
     const mu_option flags[] = {
         MU_TEXT_OPTION("join", &options.join, "TOKEN",
                        "A worker's token, or a file that holds one. Needed only the first time."),
@@ -57,7 +58,7 @@ int main(int argc, char **argv) {
         MU_COLLECTIVE_MEMORY_OPTION(&options.collective_memory),
         MU_TEXT_OPTION("tls-dir", &options.tls_dir, "DIR",
                        "Use your own ca.pem, cert.pem and key.pem from here, and no token."),
-        MU_LOG_OPTION(&options.log),
+        MU_LOG_OPTION(&sink.level),
     };
     mu_command_line line = {
         .name = PROGRAM,

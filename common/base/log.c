@@ -1,9 +1,11 @@
 #include "base/log.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 
 #include "base/clock.h"
-#include "base/memory.h"
+#include "base/lock.h"
 #include "base/text.h"
 
 static const char *const level_names[] = {
@@ -14,7 +16,10 @@ static const char *const level_names[] = {
 };
 
 void mu_log_write(const mu_log *log, mu_log_level level, const char *format, ...) {
-    if (!log->file || level < log->level)
+    if (!log->sink)
+        return;
+    MU_LOCKED(&log->sink->lock);
+    if (level < log->sink->level)
         return;
     char line[1024];
     va_list values;
@@ -22,8 +27,41 @@ void mu_log_write(const mu_log *log, mu_log_level level, const char *format, ...
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
     mu_text_clean(line);
-    fprintf(log->file, "%s %s %s: %s\n", mu_format_date(mu_unix_now()).text, log->source,
+    FILE *file = log->sink->file ? log->sink->file : stderr;
+    fprintf(file, "%s %s %s: %s\n", mu_format_date(mu_unix_now()).text, log->source,
             level_names[level], line);
+    fflush(file);
+}
+
+mu_status mu_log_sink_set_level(mu_log_sink *sink, mu_log_level level) {
+    if ((size_t)level >= MU_COUNT(level_names))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "%d is not a log level", (int)level);
+    MU_LOCKED(&sink->lock);
+    sink->level = level;
+    return MU_OK;
+}
+
+static void replace_file(mu_log_sink *sink, FILE *file) {
+    MU_LOCKED(&sink->lock);
+    if (sink->file)
+        fclose(sink->file);
+    sink->file = file;
+}
+
+mu_status mu_log_sink_open(mu_log_sink *sink, const char *path) {
+    /* A pipe that nobody reads must not hold up those who log. */
+    MU_SCOPED(mu_fd_drop)
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_CLOEXEC, 0600);
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "a");
+    if (!file)
+        return MU_ERRNO(errno, "cannot open the log file %s", path);
+    mu_fd_take(&fd);
+    replace_file(sink, file);
+    return MU_OK;
+}
+
+void mu_log_sink_close(mu_log_sink *sink) {
+    replace_file(sink, NULL);
 }
 
 mu_status mu_log_parse_level(const char *name, mu_log_level *out) {

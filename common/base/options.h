@@ -34,9 +34,8 @@ typedef struct mu_option {
 #define MU_TEXT_OPTION(name, value, argument, help) \
     MU_OPTION(name, MU_OPTION_TEXT, value, argument, help)
 #define MU_SWITCH_OPTION(name, value, help) MU_OPTION(name, MU_OPTION_SWITCH, value, NULL, help)
-#define MU_LOG_OPTION(log)                                              \
-    MU_OPTION("log-level", MU_OPTION_LOG_LEVEL, &(log)->level, "LEVEL", \
-              "debug, info, warning or error.")
+#define MU_LOG_OPTION(level) \
+    MU_OPTION("log-level", MU_OPTION_LOG_LEVEL, level, "LEVEL", "debug, info, warning or error.")
 
 typedef struct mu_command_line {
     const char *name;     /* "muster model load" */

@@ -6,11 +6,14 @@
 
 TEST(a_log_writes_one_clean_line_for_each_entry_at_or_above_its_level) {
     char text[256] = "";
-    mu_log log = {.file = fmemopen(text, sizeof text, "w"), MU_LOG_WARNING, "worker"};
+    mu_log_sink sink = MU_LOG_SINK;
+    sink.file = fmemopen(text, sizeof text, "w");
+    assert_ok(mu_log_sink_set_level(&sink, MU_LOG_WARNING));
+    mu_log log = {&sink, "worker"};
     mu_log_write(&log, MU_LOG_INFO, "unseen");
     mu_log_write(&(mu_log){0}, MU_LOG_ERROR, "unseen");
     mu_log_write(&log, MU_LOG_WARNING, "peer %s", "a\nforged line");
-    assert_int_equal(fclose(log.file), 0);
+    mu_log_sink_close(&sink);
     assert_string_equal(text + strlen("2031-05-04T17:00:00Z"),
                         " worker warning: peer a?forged line\n");
 }
