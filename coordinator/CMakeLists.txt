@@ -1,5 +1,5 @@
 add_library(mu_coordinator STATIC
-  coordinator.c
+  coordinator.c options.c serving.c tokens.c
   collectives/collective_service.c collectives/errands.c collectives/job_service.c
   collectives/jobs.c collectives/terms.c
   compat/xgboost.c

@@ -4,31 +4,12 @@
 
 #include "base/file.h"
 #include "base/machine.h"
-#include "base/path.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "coordinator/collectives/errands.h"
-#include "coordinator/experts/couriers.h"
-#include "coordinator/experts/experts.h"
-#include "coordinator/members/members.h"
 #include "services.h"
 
 #define GRACE (5 * MU_SECOND)
-
-enum {
-    DEFAULT_HEARTBEAT_TIMEOUT = 10
-};
-
-struct mu_coordinator {
-    mu_coordinator_options options;
-    int state_lock;
-    mu_path admin;
-    mu_issuer issuer;
-    mu_members members; /* owns what it points to */
-    mu_experts experts; /* likewise, but for the roster and the folders */
-    mu_membership *membership;
-    mu_couriers *couriers;
-    mu_jobs jobs;
-};
 
 static mu_status reply_status(void *context, mu_request *request, const mu_messages *jobs) {
     const mu_coordinator *coordinator = context;
@@ -60,38 +41,36 @@ static mu_status open_port(mu_coordinator *coordinator) {
     const mu_coordinator_options *options = &coordinator->options;
     mu_members *members = &coordinator->members;
     mu_issuer *issuer = &coordinator->issuer;
-    mu_address listen = {.port = MU_COORDINATOR_PORT};
-    if (options->listen)
-        MU_TRY(
-            mu_within(mu_address_parse(options->listen, MU_COORDINATOR_PORT, &listen), "--listen"));
-    MU_TRY(mu_issuer_open(options, listen.host, issuer));
+    MU_TRY(mu_issuer_open(options, issuer));
     MU_TRY(mu_gate_create(issuer->credentials.ca, &members->gate));
     mu_server_options serving = {
         .services = {&mu_rpc_coordinator},
-        .listen = listen,
+        .listen = options->listen,
         .credentials = &issuer->credentials,
         .gate = members->gate,
         .bulk = coordinator->jobs.host.driver.engine,
         .log = options->log,
     };
     MU_TRY(mu_server_create(members->engine, &serving, &members->server));
-    return mu_issuer_set_port(issuer, mu_server_port(members->server));
+    mu_address local = options->listen;
+    local.port = mu_server_port(members->server);
+    if (mu_host_is_wildcard(local.host))
+        MU_SET_TEXT(local.host, "127.0.0.1");
+    coordinator->address = mu_address_format(&local);
+    return mu_issuer_set_port(issuer, local.port);
 }
 
 static mu_status serve_members(mu_coordinator *coordinator) {
     const mu_coordinator_options *options = &coordinator->options;
     mu_members *members = &coordinator->members;
     if (coordinator->issuer.authority) {
-        MU_TRY(mu_path_resolve(options->state_dir, &coordinator->admin));
-        MU_TRY(mu_path_format(&coordinator->admin, "%s/" MU_ADMIN_FOLDER, coordinator->admin.text));
+        MU_TRY(mu_path_format(&coordinator->admin, "%s/" MU_ADMIN_FOLDER, options->state_dir));
         MU_TRY(
             mu_issuer_provide_admin(&coordinator->issuer, members->store, coordinator->admin.text));
     }
     MU_TRY(mu_roster_open(members->store, options->log, &members->roster));
     MU_TRY(mu_access_serve(members));
-    uint64_t timeout =
-        options->heartbeat_timeout ? options->heartbeat_timeout : DEFAULT_HEARTBEAT_TIMEOUT;
-    return mu_membership_serve(members, (mu_time)timeout * MU_SECOND, &coordinator->membership);
+    return mu_membership_serve(members, options->heartbeat_timeout, &coordinator->membership);
 }
 
 static mu_status serve_experts(mu_coordinator *coordinator) {
@@ -115,11 +94,8 @@ static mu_status serve_jobs(mu_coordinator *coordinator) {
     return mu_jobs_restore(&coordinator->jobs, &coordinator->members);
 }
 
-mu_status mu_coordinator_create(const mu_coordinator_options *options, mu_coordinator **out) {
-    MU_SCOPED(mu_coordinator_drop) mu_coordinator *coordinator = NULL;
-    MU_TRY(MU_NEW(coordinator));
-    coordinator->options = *options;
-    coordinator->state_lock = -1;
+static mu_status assemble(mu_coordinator *coordinator) {
+    const mu_coordinator_options *options = &coordinator->options;
     mu_members *members = &coordinator->members;
     *members = (mu_members){.issuer = &coordinator->issuer, .log = options->log};
     MU_TRY(mu_folder_claim(options->state_dir, &coordinator->state_lock));
@@ -136,37 +112,52 @@ mu_status mu_coordinator_create(const mu_coordinator_options *options, mu_coordi
     const mu_strings *addresses = &coordinator->issuer.credentials.addresses;
     mu_log_write(&options->log, MU_LOG_INFO, "listening at %s, with its state in %s",
                  mu_format_list(addresses->items, addresses->count).text, options->state_dir);
+    return MU_OK;
+}
+
+void mu_coordinator_prepare_process(void) {
+    mu_process_prepare();
+    mu_process_keep_memory();
+}
+
+mu_status mu_coordinator_create(const mu_coordinator_config *config, mu_coordinator **out) {
+    MU_SCOPED(mu_coordinator_drop) mu_coordinator *coordinator = NULL;
+    MU_TRY(MU_NEW(coordinator));
+    *coordinator = (mu_coordinator){.log_sink = MU_LOG_SINK,
+                                    .state_lock = -1,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .stopped = PTHREAD_COND_INITIALIZER};
+    MU_TRY(mu_coordinator_options_read(config, &coordinator->log_sink, &coordinator->options));
+    MU_TRY(assemble(coordinator));
     *out = MU_TAKE(coordinator);
     return MU_OK;
+}
+
+const char *mu_coordinator_address(const mu_coordinator *coordinator) {
+    return coordinator->address.text;
 }
 
 const char *mu_coordinator_admin(const mu_coordinator *coordinator) {
     return coordinator->issuer.authority ? coordinator->admin.text : NULL;
 }
 
-mu_status mu_coordinator_invite_first_worker(mu_coordinator *coordinator, char **out) {
-    const mu_members *members = &coordinator->members;
-    if (!coordinator->issuer.authority || !mu_list_is_empty(&members->roster->entries))
-        return MU_OK;
-    MU_SCOPED(mu_pb_drop) mu_pb_create_token_reply *made = NULL;
-    MU_TRY(mu_issuer_make_token(members->issuer,
-                                &MU_PB(create_token_request, .role = MU_PB_ROLE_WORKER), &made));
-    MU_TRY(mu_store_write_and_wait(
-        members->store, &(mu_change){MU_TABLE_TOKENS, made->claims->id, made->claims}, 1));
-    return mu_text_format(out, "%s", made->token);
+mu_status mu_coordinator_set_log_level(mu_coordinator *coordinator, mu_log_level level) {
+    return mu_log_sink_set_level(&coordinator->log_sink, level);
 }
 
-void mu_coordinator_run(mu_coordinator *coordinator) {
-    mu_engine_run(coordinator->members.engine);
+mu_status mu_coordinator_set_log_file(mu_coordinator *coordinator, const char *path) {
+    if (path)
+        return mu_log_sink_open(&coordinator->log_sink, path);
+    mu_log_sink_close(&coordinator->log_sink);
+    return MU_OK;
 }
 
-void mu_coordinator_stop(mu_coordinator *coordinator) {
-    mu_engine_stop(coordinator->members.engine);
-}
-
-void mu_coordinator_destroy(mu_coordinator *coordinator) {
+void mu_coordinator_wind_down(mu_coordinator *coordinator) {
     mu_members *members = &coordinator->members;
     mu_experts *experts = &coordinator->experts;
+    /* A run's callback may be waiting for one. */
+    while (coordinator->deposits > 0)
+        mu_engine_step(members->engine, MU_NEVER);
     mu_time deadline = mu_now() + GRACE;
     mu_jobs_stop(&coordinator->jobs, deadline);
     if (members->server)
@@ -179,10 +170,20 @@ void mu_coordinator_destroy(mu_coordinator *coordinator) {
     mu_store_drop(&members->store);
     mu_roster_drop(&members->roster);
     mu_server_drop(&members->server);
-    mu_host_close(&coordinator->jobs.host);
-    mu_gate_drop(&members->gate);
-    mu_engine_drop(&members->engine);
-    mu_issuer_clear(&coordinator->issuer);
     mu_fd_drop(&coordinator->state_lock);
+}
+
+void mu_coordinator_destroy(mu_coordinator *coordinator) {
+    if (!coordinator)
+        return;
+    mu_coordinator_join(coordinator);
+    mu_host_close(&coordinator->jobs.host);
+    mu_gate_drop(&coordinator->members.gate);
+    mu_engine_drop(&coordinator->members.engine);
+    mu_issuer_clear(&coordinator->issuer);
+    mu_coordinator_options_clear(&coordinator->options);
+    mu_log_sink_close(&coordinator->log_sink);
+    pthread_cond_destroy(&coordinator->stopped);
+    pthread_mutex_destroy(&coordinator->lock);
     free(coordinator);
 }

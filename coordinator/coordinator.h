@@ -1,31 +1,58 @@
-/* A whole coordinator. */
+/* What is behind muster/coordinator.h: coordinator.c puts the parts together and takes them apart,
+ * and serving.c says which thread may touch them when. */
 #ifndef MU_COORDINATOR_COORDINATOR_H
 #define MU_COORDINATOR_COORDINATOR_H
 
-#include "base/memory.h"
-#include "coordinator/options.h"
+#include <stdatomic.h>
 
-typedef struct mu_coordinator mu_coordinator;
+#include <muster/coordinator.h>
 
-/* Opens or makes the state, and listens. */
-MU_MUST_USE mu_status mu_coordinator_create(const mu_coordinator_options *options,
-                                            mu_coordinator **out);
+#include "base/path.h"
+#include "coordinator/collectives/jobs.h"
+#include "coordinator/experts/couriers.h"
+#include "coordinator/experts/experts.h"
+#include "coordinator/members/members.h"
 
-/* The folder of the admin's credentials, or NULL when the operator supplies the certificates. */
-const char *mu_coordinator_admin(const mu_coordinator *coordinator);
+typedef enum mu_phase {
+    MU_PHASE_READY,    /* the main engine is for whoever holds the lock */
+    MU_PHASE_RUNNING,  /* it is for the thread that serves */
+    MU_PHASE_STOPPING, /* it is for the thread that winds down */
+    MU_PHASE_STOPPED,
+} mu_phase;
 
-/* Before mu_coordinator_run: makes a worker's token if no worker has joined yet, and otherwise
- * leaves `*out` alone. The caller frees it. */
-MU_MUST_USE mu_status mu_coordinator_invite_first_worker(mu_coordinator *coordinator, char **out);
+struct mu_coordinator {
+    mu_coordinator_options options;
+    mu_log_sink log_sink;
+    int state_lock;
+    mu_address_text address;
+    mu_path admin;
+    mu_issuer issuer;
+    mu_members members; /* owns what it points to */
+    mu_experts experts; /* likewise, but for the roster and the folders */
+    mu_membership *membership;
+    mu_couriers *couriers;
+    mu_jobs jobs;
+    struct mu_runs *runs;
+    atomic_size_t deposits; /* tokens that other threads wait for the main one to store */
 
-/* Serves until it is stopped. */
-void mu_coordinator_run(mu_coordinator *coordinator);
+    pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t stopped;
+    mu_phase phase;
+    bool has_caller; /* it is served from mu_coordinator_run */
+    bool has_thread; /* or from this one */
+    pthread_t thread;
+};
 
-/* Safe from any thread. */
-void mu_coordinator_stop(mu_coordinator *coordinator);
-
-/* Gives the calls in hand a few seconds to finish. */
-void mu_coordinator_destroy(mu_coordinator *coordinator);
 MU_DEFINE_DROP(mu_coordinator, mu_coordinator_destroy);
+
+/* Once, from the thread that has the main engine. Leaves what can still be read. */
+void mu_coordinator_wind_down(mu_coordinator *coordinator);
+
+/* Stops it, and waits until no thread serves it any more. */
+void mu_coordinator_join(mu_coordinator *coordinator);
+
+/* Before it runs: makes a worker's token if no worker has joined yet, and otherwise leaves `*out`
+ * alone. The caller frees it. */
+MU_MUST_USE mu_status mu_coordinator_invite_first_worker(mu_coordinator *coordinator, char **out);
 
 #endif

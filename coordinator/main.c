@@ -11,13 +11,8 @@
 
 #define PROGRAM "muster-coordinator"
 
-enum {
-    LONGEST_HEARTBEAT_TIMEOUT = 86400
-};
-
 static mu_status run(void *coordinator) {
-    mu_coordinator_run(coordinator);
-    return MU_OK;
+    return mu_coordinator_run(coordinator);
 }
 
 static void stop(void *coordinator) {
@@ -36,7 +31,8 @@ static mu_status point_cli_at(const char *admin) {
     return MU_OK;
 }
 
-static mu_status introduce(mu_coordinator *coordinator, const mu_log *log) {
+static mu_status introduce(mu_coordinator *coordinator) {
+    const mu_log *log = &coordinator->options.log;
     const char *admin = mu_coordinator_admin(coordinator);
     mu_status linked = admin ? point_cli_at(admin) : MU_OK;
     if (mu_failed(linked))
@@ -52,55 +48,58 @@ static mu_status introduce(mu_coordinator *coordinator, const mu_log *log) {
     return MU_OK;
 }
 
-static mu_status serve(mu_coordinator_options options) {
-    mu_path state;
-    if (!options.state_dir) {
-        MU_TRY(mu_path_in_user_state("coordinator", &state));
-        options.state_dir = state.text;
-    }
+static mu_status serve(const mu_coordinator_config *config) {
     MU_SCOPED(mu_coordinator_drop) mu_coordinator *coordinator = NULL;
-    MU_TRY(mu_coordinator_create(&options, &coordinator));
-    MU_TRY(introduce(coordinator, &options.log));
+    MU_TRY(mu_coordinator_create(config, &coordinator));
+    MU_TRY(introduce(coordinator));
     return mu_process_serve(run, stop, coordinator);
 }
 
 int main(int argc, char **argv) {
     (void)argc;
-    mu_process_prepare();
-    mu_process_keep_memory();
+    mu_coordinator_prepare_process();
     mu_process_hold_signals();
-    mu_coordinator_options options = {.log = {stderr, MU_LOG_INFO, "coordinator"}};
+    mu_coordinator_config config = {.size = sizeof config};
+    mu_coordinator_default_config(&config);
+    MU_SCOPED(mu_strings_clear) mu_strings sans = {0};
+    MU_SCOPED(mu_strings_clear) mu_strings model_dirs = {0};
+    uint64_t heartbeat_timeout = (uint64_t)config.heartbeat_timeout;
     const mu_option flags[] = {
-        MU_TEXT_OPTION("state-dir", &options.state_dir, "DIR",
-                       "Keeps the CA, the members, the models and the jobs. Default: "
+        MU_TEXT_OPTION("state-dir", &config.state_dir, "DIR",
+                       "Keeps the CA, the members, the models, the jobs and the runs. Default: "
                        "~/.local/state/muster/coordinator."),
-        MU_TEXT_OPTION("listen", &options.listen, "HOST:PORT",
+        MU_TEXT_OPTION("listen", &config.listen, "HOST:PORT",
                        "Default: port 7100 on every interface. Port 0 picks a free one."),
-        MU_OPTION("san", MU_OPTION_LIST, &options.sans, "NAME",
+        MU_OPTION("san", MU_OPTION_LIST, &sans, "NAME",
                   "Another name or address by which others reach it, for its certificate and for "
                   "tokens. May be repeated."),
-        MU_OPTION("model-dir", MU_OPTION_LIST, &options.model_dirs, "DIR",
+        MU_OPTION("model-dir", MU_OPTION_LIST, &model_dirs, "DIR",
                   "A folder with checkpoints under it; nothing else is read. May be repeated."),
-        {"heartbeat-timeout", MU_OPTION_DURATION, &options.heartbeat_timeout, "TIME",
-         "A worker that is silent this long is dead. Default: 10s.", 1, LONGEST_HEARTBEAT_TIMEOUT},
-        MU_COLLECTIVE_MEMORY_OPTION(&options.collective_memory),
-        MU_TEXT_OPTION("tls-dir", &options.tls_dir, "DIR",
+        {"heartbeat-timeout", MU_OPTION_DURATION, &heartbeat_timeout, "TIME",
+         "A worker that is silent this long is dead. Default: 10s.", 1,
+         MU_LONGEST_HEARTBEAT_TIMEOUT},
+        MU_COLLECTIVE_MEMORY_OPTION(&config.collective_memory),
+        MU_TEXT_OPTION("tls-dir", &config.tls_dir, "DIR",
                        "Use your own ca.pem, cert.pem and key.pem from here, and make no CA."),
-        MU_LOG_OPTION(&options.log),
+        MU_LOG_OPTION(&config.log_level),
+        MU_TEXT_OPTION("log-file", &config.log_file, "FILE",
+                       "Append the log to this, and not to standard error."),
     };
     mu_command_line line = {
         .name = PROGRAM,
         .summary = "Runs a Muster cluster: admits members, places models on workers, routes "
-                   "calls to them, and serves collectives. Its first start makes a CA and an "
-                   "admin's credentials, and "
-                   "prints the command that joins a worker.",
+                   "calls to them, and serves collectives and training runs. Its first start makes "
+                   "a CA and an admin's credentials, and prints the command that joins a worker.",
         .options = flags,
         .option_count = MU_COUNT(flags),
     };
     int exit_status = 0;
-    if (mu_options_parse(&line, argv, &exit_status))
-        exit_status = mu_process_conclude(PROGRAM, serve(options));
-    mu_strings_clear(&options.sans);
-    mu_strings_clear(&options.model_dirs);
-    return exit_status;
+    if (!mu_options_parse(&line, argv, &exit_status))
+        return exit_status;
+    config.sans = (const char *const *)sans.items;
+    config.san_count = sans.count;
+    config.model_dirs = (const char *const *)model_dirs.items;
+    config.model_dir_count = model_dirs.count;
+    config.heartbeat_timeout = (double)heartbeat_timeout;
+    return mu_process_conclude(PROGRAM, serve(&config));
 }

@@ -1,22 +1,30 @@
-/* How a coordinator is set up. All of it is borrowed, for the coordinator's life. */
+/* How a coordinator is set up: its own copy of a mu_coordinator_config, checked. */
 #ifndef MU_COORDINATOR_OPTIONS_H
 #define MU_COORDINATOR_OPTIONS_H
 
-#include <stdint.h>
+#include <muster/coordinator.h>
 
+#include "base/address.h"
+#include "base/clock.h"
 #include "base/log.h"
-#include "base/strings.h"
 
-/* Each field but `state_dir` may be left zero. */
+#define MU_LONGEST_HEARTBEAT_TIMEOUT 86400
+
 typedef struct mu_coordinator_options {
-    const char *state_dir;
-    const char *listen;
-    mu_strings sans;     /* further names or addresses by which others reach it */
-    const char *tls_dir; /* the operator's own ca.pem, cert.pem and key.pem */
+    char *state_dir; /* absolute */
+    mu_address listen;
+    mu_strings sans;
+    char *tls_dir; /* may be NULL */
     mu_strings model_dirs;
-    uint64_t heartbeat_timeout; /* seconds */
+    mu_time heartbeat_timeout;
     uint64_t collective_memory;
     mu_log log;
 } mu_coordinator_options;
+
+/* Makes the state folder, and points `sink`, which the log borrows, where the config says. Clear
+ * `out`, which starts zeroed, after a failure too. */
+MU_MUST_USE mu_status mu_coordinator_options_read(const mu_coordinator_config *given,
+                                                  mu_log_sink *sink, mu_coordinator_options *out);
+void mu_coordinator_options_clear(mu_coordinator_options *options);
 
 #endif

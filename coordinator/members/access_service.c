@@ -4,11 +4,6 @@
 #include "services.h"
 #include "trust/key.h"
 
-/* Each new token takes up to this many expired ones out of the store. */
-enum {
-    SWEPT_TOKENS = 15
-};
-
 /* Each is kept until it is removed, so a token's holder must not be able to make them without end.
  */
 #define MAX_MEMBERS_PER_TOKEN 10000
@@ -52,22 +47,28 @@ static bool has_expired(const mu_pb_token_claims *claims) {
     return claims->expires <= mu_unix_now();
 }
 
+mu_token_changes mu_access_token_changes(const mu_store *store, const mu_pb_token_claims *claims) {
+    mu_token_changes changes = {{{MU_TABLE_TOKENS, claims->id, claims}}, 1};
+    for (size_t i = 0;
+         i < mu_store_count(store, MU_TABLE_TOKENS) && changes.count < MU_COUNT(changes.items);
+         i++) {
+        const mu_pb_token_claims *old = mu_store_at(store, MU_TABLE_TOKENS, i);
+        if (has_expired(old))
+            changes.items[changes.count++] = (mu_change){MU_TABLE_TOKENS, old->id, NULL};
+    }
+    return changes;
+}
+
 static mu_status create_token(void *context, mu_request *request,
                               const mu_pb_create_token_request *wish) {
     const mu_members *members = context;
     MU_SCOPED(mu_pb_drop) mu_pb_create_token_reply *reply = NULL;
     MU_TRY(mu_issuer_make_token(members->issuer, wish, &reply));
-    mu_change changes[1 + SWEPT_TOKENS] = {{MU_TABLE_TOKENS, reply->claims->id, reply->claims}};
-    size_t count = 1;
-    for (size_t i = 0;
-         i < mu_store_count(members->store, MU_TABLE_TOKENS) && count < MU_COUNT(changes); i++) {
-        const mu_pb_token_claims *claims = mu_store_at(members->store, MU_TABLE_TOKENS, i);
-        if (has_expired(claims))
-            changes[count++] = (mu_change){MU_TABLE_TOKENS, claims->id, NULL};
-    }
+    mu_token_changes changes = mu_access_token_changes(members->store, reply->claims);
     mu_log_write(&members->log, MU_LOG_INFO, "%s is making the %s token %s",
                  mu_request_identity(request)->id, mu_role_name(wish->role), reply->claims->id);
-    return mu_store_write_and_reply(members->store, changes, count, request, &reply->base);
+    return mu_store_write_and_reply(members->store, changes.items, changes.count, request,
+                                    &reply->base);
 }
 
 static mu_status list_tokens(void *context, mu_request *request,

@@ -66,9 +66,8 @@ static mu_status load_own(const char *folder, mu_credentials *out) {
     return MU_OK;
 }
 
-mu_status mu_issuer_open(const mu_coordinator_options *options, const char *listen,
-                         mu_issuer *out) {
-    MU_TRY(list_hosts(&options->sans, listen, &out->hosts));
+mu_status mu_issuer_open(const mu_coordinator_options *options, mu_issuer *out) {
+    MU_TRY(list_hosts(&options->sans, options->listen.host, &out->hosts));
     MU_TRY(mu_token_signer_open(options->state_dir, &out->signer));
     if (options->tls_dir)
         return load_own(options->tls_dir, &out->credentials);

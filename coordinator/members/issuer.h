@@ -18,9 +18,8 @@ typedef struct mu_issuer {
     mu_strings hosts;           /* best first */
 } mu_issuer;
 
-/* `listen` is the host that the coordinator listens on. Clear `out` after a failure too. */
-MU_MUST_USE mu_status mu_issuer_open(const mu_coordinator_options *options, const char *listen,
-                                     mu_issuer *out);
+/* Clear `out` after a failure too. */
+MU_MUST_USE mu_status mu_issuer_open(const mu_coordinator_options *options, mu_issuer *out);
 void mu_issuer_clear(mu_issuer *issuer);
 
 /* Once the port is known. */

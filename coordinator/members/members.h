@@ -20,6 +20,14 @@ typedef struct mu_members {
  * server's calls. */
 MU_MUST_USE mu_status mu_access_serve(mu_members *members);
 
+typedef struct mu_token_changes {
+    mu_change items[16];
+    size_t count;
+} mu_token_changes;
+
+/* The changes that store a new token, and take some expired ones out. They borrow from both. */
+mu_token_changes mu_access_token_changes(const mu_store *store, const mu_pb_token_claims *claims);
+
 /* Hello, Heartbeat and PauseWorker, and the watch for silent workers. */
 typedef struct mu_membership mu_membership;
 

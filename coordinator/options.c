@@ -1,0 +1,74 @@
+#include "coordinator/options.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "client/cluster.h"
+
+static const mu_coordinator_config defaults = {
+    .listen = ":7100",
+    .heartbeat_timeout = 10,
+    .log_level = MU_LOG_INFO,
+};
+
+void mu_coordinator_default_config(mu_coordinator_config *config) {
+    size_t size = config->size;
+    memcpy(config, &defaults, MU_MIN(size, sizeof defaults));
+    config->size = size;
+}
+
+static mu_status copy_list(const char *field, const char *const *items, size_t count,
+                           mu_strings *out) {
+    for (size_t i = 0; i < count; i++) {
+        if (!items || !items[i])
+            return MU_ERROR(MU_INVALID_ARGUMENT, "%s[%zu] is NULL", field, i);
+        MU_TRY(mu_strings_add(out, items[i]));
+    }
+    return MU_OK;
+}
+
+static mu_status read_timeout(double seconds, mu_time *out) {
+    if (!(seconds >= 1 && seconds <= MU_LONGEST_HEARTBEAT_TIMEOUT))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "heartbeat_timeout is %g, not from 1 to %d seconds",
+                        seconds, MU_LONGEST_HEARTBEAT_TIMEOUT);
+    *out = (mu_time)(seconds * MU_SECOND);
+    return MU_OK;
+}
+
+/* The program may change its working folder later. */
+static mu_status make_state_dir(const char *given, char **out) {
+    mu_path named;
+    mu_path resolved;
+    MU_TRY(given ? mu_path_format(&named, "%s", given)
+                 : mu_path_in_user_state("coordinator", &named));
+    MU_TRY(mu_folder_create(named.text));
+    MU_TRY(mu_path_resolve(named.text, &resolved));
+    return mu_text_format(out, "%s", resolved.text);
+}
+
+mu_status mu_coordinator_options_read(const mu_coordinator_config *given, mu_log_sink *sink,
+                                      mu_coordinator_options *out) {
+    mu_coordinator_config config = defaults;
+    MU_TRY(mu_read_sized(given, &config, sizeof config));
+    const char *listen = config.listen ? config.listen : defaults.listen;
+    MU_TRY(mu_within(mu_address_parse(listen, MU_COORDINATOR_PORT, &out->listen), "--listen"));
+    MU_TRY(copy_list("sans", config.sans, config.san_count, &out->sans));
+    MU_TRY(copy_list("model_dirs", config.model_dirs, config.model_dir_count, &out->model_dirs));
+    if (config.tls_dir)
+        MU_TRY(mu_text_format(&out->tls_dir, "%s", config.tls_dir));
+    MU_TRY(read_timeout(config.heartbeat_timeout, &out->heartbeat_timeout));
+    out->collective_memory = config.collective_memory;
+    out->log = (mu_log){sink, "coordinator"};
+    MU_TRY(mu_log_sink_set_level(sink, config.log_level));
+    MU_TRY(make_state_dir(config.state_dir, &out->state_dir));
+    return config.log_file ? mu_log_sink_open(sink, config.log_file) : MU_OK;
+}
+
+void mu_coordinator_options_clear(mu_coordinator_options *options) {
+    free(MU_TAKE(options->state_dir));
+    free(MU_TAKE(options->tls_dir));
+    mu_strings_clear(&options->sans);
+    mu_strings_clear(&options->model_dirs);
+}
