@@ -9,6 +9,11 @@ lm = muster.transformers.from_pretrained(name_or_path)
 It also carries collectives, for arrays and as a backend of torch.distributed (muster.torch).
 
 total = cluster.communicator(job, rank).allreduce(array)
+
+And it trains a model on many machines, from numpy, muster.torch or muster.flower.
+
+run = cluster.create_run(name, weights, total_steps=1000)
+trainer = cluster.trainer(name)
 """
 
 import importlib
@@ -29,6 +34,8 @@ from muster._errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from muster._training.run import Run
+from muster._training.trainer import Assignment, Trainer
 from muster._worker import WorkerClient
 
 if TYPE_CHECKING:
@@ -37,6 +44,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AbortedError",
     "AlreadyExistsError",
+    "Assignment",
     "Cluster",
     "Communicator",
     "DeadlineExceededError",
@@ -47,6 +55,8 @@ __all__ = [
     "NotFoundError",
     "PermissionDeniedError",
     "ResourceExhaustedError",
+    "Run",
+    "Trainer",
     "UnauthenticatedError",
     "UnavailableError",
     "WorkerClient",

@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable
+import secrets
+import socket
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, TypeVar
 
 from muster import _arrays, _credentials, _wire
@@ -12,6 +14,14 @@ from muster._credentials import StrPath
 from muster._errors import InvalidArgumentError, UnavailableError
 from muster._exec import Request, check_index
 from muster._stream import Connection
+from muster._training import layout
+from muster._training import run as runs
+from muster._training.compression import check_choice
+from muster._training.profile import measure
+from muster._training.run import Run
+from muster._training.seat import Seat
+from muster._training.trainer import Trainer
+from muster._training.upload import upload
 
 Array = TypeVar("Array")
 Progress = Callable[[int, int], object]
@@ -19,6 +29,8 @@ Progress = Callable[[int, int], object]
 DEFAULT_TIMEOUT = 60.0
 LOAD_TIMEOUT = 6 * 3600.0
 _CONNECT_TIMEOUT = 10.0
+_PATIENCE = 600.0
+_HOST_NAME_LENGTH = 40
 
 
 def remote_path(path: StrPath) -> str:
@@ -33,15 +45,29 @@ def _check_name(job: str) -> str:
     return job
 
 
-def _scope(model: str | None, job: str | None, rank: int | None) -> dict[str, Any] | None:
-    if job is None:
-        if rank is not None:
-            raise InvalidArgumentError("a rank needs a job")
-        return None if model is None else {"kind": "SCOPE_KIND_MODEL", "name": model}
-    if model is not None:
-        raise InvalidArgumentError("a token is confined to a model or to a job, not to both")
+def _scope(rank: int | None, **names: str | None) -> dict[str, Any] | None:
+    given = [(kind, name) for kind, name in names.items() if name is not None]
+    if len(given) > 1:
+        raise InvalidArgumentError(
+            f"a token is confined to a {given[0][0]} or to a {given[1][0]}, not to both"
+        )
+    if rank is not None and (not given or given[0][0] == "model"):
+        raise InvalidArgumentError("a rank needs a job or a run")
+    if not given:
+        return None
+    kind, name = given[0]
+    if not isinstance(name, str):
+        raise InvalidArgumentError(f"a {kind}'s name must be a string, not {name!r}")
     rank = None if rank is None else check_index(rank, "rank")
-    return {"kind": "SCOPE_KIND_JOB", "name": _check_name(job), "rank": rank}
+    return {"kind": f"SCOPE_KIND_{kind.upper()}", "name": name, "rank": rank}
+
+
+def _trainer_name(name: str | None) -> str:
+    if name is None:
+        return f"{socket.gethostname()[:_HOST_NAME_LENGTH]}-{secrets.token_hex(3)}"
+    if not isinstance(name, str):
+        raise InvalidArgumentError(f"a trainer's name must be a string, not {name!r}")
+    return name
 
 
 class Model:
@@ -92,9 +118,10 @@ class Model:
 class Cluster:
     """A connection to a coordinator, from `connect`. Safe from any thread."""
 
-    def __init__(self, channel: Channel, timeout: float, own_rank: int | None = None) -> None:
+    def __init__(self, channel: Channel, timeout: float, scope: _credentials.Scope) -> None:
         self.address: str = channel.address
-        self._own_rank = own_rank
+        self._own_rank = scope.rank
+        self._own_run = scope.name if scope.kind == "run" else None
         self._connection = Connection(channel, "Coordinator")
         self._timeout = timeout
 
@@ -108,11 +135,13 @@ class Cluster:
         self.close()
 
     def close(self) -> None:
-        """Ends this connection and its calls. Models stay loaded, and communicators open."""
+        """Ends this connection and its calls. Models stay loaded, and communicators and
+        trainers open."""
         self._connection.close()
 
-    def _call(self, method: str, /, **fields: Any) -> Any:
-        return self._connection.channel.call(f"Coordinator/{method}", self._timeout, **fields)
+    def _call(self, method: str, /, timeout: float | None = None, **fields: Any) -> Any:
+        timeout = max(timeout or 0, self._timeout)
+        return self._connection.channel.call(f"Coordinator/{method}", timeout, **fields)
 
     def _model(self, message: Any) -> Model:
         return Model(self._connection, message, self._timeout)
@@ -217,17 +246,82 @@ class Cluster:
         job = _check_name(job)
         return Communicator(self._connection.channel.beside(), job, rank, self._timeout)
 
+    def create_run(
+        self, name: str, weights: StrPath | Mapping[str, Any] | None = None, **settings: Any
+    ) -> Run:
+        """Makes a training run. `settings` are the flags of `muster train create`, such as
+        optimizer="sgd" or total_steps=100.
+
+        `weights` is a safetensors file on this machine, or maps names to arrays. With none, the run
+        starts from the newest checkpoint in `checkpoint_dir`, or from its first trainer's weights.
+        """
+        message = runs.make_settings(name, settings)
+        uploaded = "" if weights is None else upload(self._call, weights)
+        self._call("CreateRun", timeout=runs.DISK_TIMEOUT, settings=message, upload=uploaded)
+        return Run(self._call, name)
+
+    def run(self, name: str | None = None) -> Run:
+        """A run that exists. `name` defaults to the one to which the credential is confined."""
+        name = self._own_run if name is None else runs.check_name(name)
+        if name is None:
+            raise InvalidArgumentError("name a run, as the credential is not confined to one")
+        self._call("ListRuns", name=name)
+        return Run(self._call, name)
+
+    def runs(self) -> list[Run]:
+        return [Run(self._call, run.settings.name) for run in self._call("ListRuns").runs]
+
+    def trainer(
+        self,
+        run: str | None = None,
+        weights: Mapping[str, Any] | None = None,
+        *,
+        buffers: Collection[str] = (),
+        name: str | None = None,
+        shard: int | None = None,
+        compression: str | None = None,
+        topk_ratio: float | None = None,
+        error_feedback: bool = True,
+        profile: Mapping[str, int] | None = None,
+        patience: float = _PATIENCE,
+    ) -> Trainer:
+        """Joins `run`, by default the credential's, on a connection of its own.
+
+        `weights` maps the names of this trainer's tensors to arrays. They must match the run's by
+        name and shape, and start it if it has none. `buffers` names the floats among them that are
+        averaged and never optimised. `compression` and `topk_ratio` default to the run's. `profile`
+        overrides what is measured of this machine. A trainer that loses its connection tries to
+        join again for `patience` seconds.
+        """
+        check_choice(compression, topk_ratio)
+        name = _trainer_name(name)
+        specs = layout.describe({} if weights is None else weights, buffers)
+        wish = {
+            "run": None if run is None else runs.check_name(run),
+            "name": name,
+            "profile": measure(profile or {}),
+            "tensors": [spec.to_wire() for spec in specs],
+            "shard": None if shard is None else check_index(shard, "shard"),
+        }
+        seat = Seat(self._connection.channel, wish, self._timeout, check_timeout(patience))
+        try:
+            return Trainer(seat, name, weights, compression, topk_ratio, error_feedback)
+        except BaseException:
+            seat.close()
+            raise
+
     def create_token(
         self,
         role: Literal["admin", "worker", "client"] = "client",
         *,
         model: str | None = None,
         job: str | None = None,
+        run: str | None = None,
         rank: int | None = None,
         lifetime: float = 86400,
     ) -> str:
         """A token that lasts `lifetime` seconds. A client's may be confined to one `model`, or to
-        one `job` and perhaps one `rank` of it."""
+        one `job` or `run` and perhaps one `rank` of it, which in a run is a shard."""
         if role not in ("admin", "worker", "client"):
             raise InvalidArgumentError(f"role must be admin, worker or client, not {role!r}")
         if not 0 < lifetime < 2**63:
@@ -235,7 +329,7 @@ class Cluster:
         reply = self._call(
             "CreateToken",
             role=f"ROLE_{role.upper()}",
-            scope=_scope(model, job, rank),
+            scope=_scope(rank, model=model, job=job, run=run),
             lifetime_seconds=math.ceil(lifetime),
         )
         return str(reply.token)
@@ -258,5 +352,5 @@ def connect(
     timeout = check_timeout(timeout)
     found = _credentials.find(address, credentials, token)
     return Cluster(
-        dial(found, min(timeout, _CONNECT_TIMEOUT)), timeout, _credentials.own_rank(found)
+        dial(found, min(timeout, _CONNECT_TIMEOUT)), timeout, _credentials.own_scope(found)
     )

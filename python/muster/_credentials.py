@@ -9,6 +9,7 @@ import ssl
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from google.protobuf.message import DecodeError
 
@@ -24,6 +25,7 @@ _ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1
 _PEM_BODY = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)")
 # In DER, the tag and the length of the alternative name that holds an identity.
 _IDENTITY_URI = re.compile(rb"\x86(?:\x82(..)|\x81?(.))(?=muster://)", re.DOTALL)
+_SCOPED_URI = re.compile(r"muster://[^/]+/[^/]+/([a-z]+)/([^/]+)(?:/rank/([0-9]+))?")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class Credentials:
     certificate: bytes | None = field(default=None, repr=False)
     key: bytes | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Scope:
+    kind: str | None = None  # "model", "job" or "run"
+    name: str | None = None
+    rank: int | None = None
 
 
 def parse_address(text: str, default_port: int) -> str:
@@ -117,19 +126,20 @@ def from_folder(source: StrPath) -> Credentials:
     return Credentials(ca, addresses, certificate, key)
 
 
-def own_rank(credentials: Credentials) -> int | None:
-    """The rank to which a credential is confined, if it is. Only the server verifies that."""
+def own_scope(credentials: Credentials) -> Scope:
+    """What a credential is confined to, if anything. Only the server verifies that."""
     if credentials.token:
         claims = _unpack_token(credentials.token).claims
         scope = _wire.message("TokenClaims").FromString(claims).scope
-        return scope.rank if scope.HasField("rank") else None
+        rank = scope.rank if scope.HasField("rank") else None
+        return Scope(_wire.to_dict(scope)["kind"], scope.name, rank) if scope.kind else Scope()
     pem = _PEM_BODY.search(credentials.certificate or b"")
     der = base64.b64decode(pem[1]) if pem else b""
     if name := _IDENTITY_URI.search(der):
         uri = der[name.end() : name.end() + int.from_bytes(name[1] or name[2], "big")]
-        if rank := re.fullmatch(rb"muster://[^/]+/[^/]+/job/[^/]+/rank/([0-9]+)", uri):
-            return int(rank[1])
-    return None
+        if found := _SCOPED_URI.fullmatch(uri.decode(errors="replace")):
+            return Scope(found[1], unquote(found[2]), int(found[3]) if found[3] else None)
+    return Scope()
 
 
 def _variable(name: str) -> str:

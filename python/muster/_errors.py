@@ -26,13 +26,13 @@ class InvalidArgumentError(MusterError, ValueError):
 
 
 class NotFoundError(MusterError):
-    """There is no such model, checkpoint, expert or job."""
+    """There is no such model, checkpoint, expert, job or run."""
 
     code = StatusCode.NOT_FOUND
 
 
 class AlreadyExistsError(MusterError):
-    """Another job has that name."""
+    """Another job or run has that name, or another trainer that shard."""
 
     code = StatusCode.ALREADY_EXISTS
 

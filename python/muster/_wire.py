@@ -4,12 +4,16 @@ They live in a pool of their own, so they suit any protobuf runtime and clash wi
 package's copy of, say, grpc.health.v1.
 """
 
+import difflib
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
+
+from muster._errors import InvalidArgumentError
 
 OLDEST_PROTOCOL = 1
 NEWEST_PROTOCOL = 1
@@ -95,14 +99,19 @@ def split_field(data: bytes, number: int) -> tuple[bytes, memoryview]:
     return data, memoryview(b"")
 
 
+def _enum_names(field: Any) -> dict[int, str]:
+    """WORKER_STATE_ACTIVE is "active"."""
+    values = field.enum_type.values
+    prefix = values[0].name.rpartition("_")[0] + "_"
+    return {value.number: value.name.removeprefix(prefix).lower() for value in values}
+
+
 def _plain_value(field: Any, value: Any) -> Any:
     if field.type == FieldDescriptor.TYPE_MESSAGE:
         return to_dict(value)
     if field.type != FieldDescriptor.TYPE_ENUM:
         return value
-    names = field.enum_type.values_by_number
-    prefix = names[0].name.removesuffix("UNSPECIFIED")
-    return names[value].name.removeprefix(prefix).lower() if value in names else "unknown"
+    return _enum_names(field).get(value, "unknown")
 
 
 def to_dict(source: Any) -> dict[str, Any]:
@@ -118,3 +127,32 @@ def to_dict(source: Any) -> dict[str, Any]:
         else:
             plain[field.name] = _plain_value(field, value)
     return plain
+
+
+def _set_field(target: Any, field: Any, value: Any) -> None:
+    if field.type == FieldDescriptor.TYPE_ENUM:
+        numbers = {name: n for n, name in _enum_names(field).items() if name != "unspecified"}
+        if not isinstance(value, str) or value not in numbers:
+            raise InvalidArgumentError(f"{field.name} must be {', '.join(numbers)}, not {value!r}")
+        value = numbers[value]
+    try:
+        if hasattr(items := getattr(target, field.name), "extend"):
+            items.extend([value] if isinstance(value, str) else value)
+        else:
+            setattr(target, field.name, value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidArgumentError(f"{field.name} cannot be {value!r}: {error}") from None
+
+
+def build(name: str, fields: Mapping[str, Any], what: str) -> Any:
+    """A message with no others in it, from a user's plain data. None leaves a field unset."""
+    built = message(name)()
+    known = built.DESCRIPTOR.fields_by_name
+    for key, value in fields.items():
+        if key not in known:
+            close = difflib.get_close_matches(str(key), list(known), 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"there are {', '.join(known)}"
+            raise InvalidArgumentError(f"{key!r} is not a {what}: {hint}")
+        if value is not None:
+            _set_field(built, known[key], value)
+    return built

@@ -1,0 +1,1 @@
+"""Training runs and their trainers, on numpy arrays."""
