@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "kernels/sizes.h"
+#include "kernels/update.h"
 #include "tensor/manifest.h"
 #include "tensor/op.h"
 
@@ -68,7 +69,8 @@ typedef struct mu_kernels {
     void (*narrow[MU_KERNEL_DTYPES])(const float *values, void *out, size_t count);
     void (*add_scaled)(const float *values, float scale, float *sums, size_t count);
     mu_folds folds[MU_DTYPES]; /* f16 and bf16 have none */
-    mu_probes probes;          /* NULL in the reference */
+    mu_updates updates;
+    mu_probes probes; /* NULL in the reference */
 } mu_kernels;
 
 /* Has `product` multiply weights of one type by rows of every type. Fills in its operand, as f32,

@@ -8,6 +8,7 @@ void mu_avx2_install_products(mu_kernels *kernels);
 void mu_avx2_install_activations(mu_kernels *kernels);
 void mu_avx2_install_rows(mu_kernels *kernels);
 void mu_avx2_install_folds(mu_kernels *kernels);
+void mu_avx2_install_updates(mu_kernels *kernels);
 void mu_avx2_install_probes(mu_kernels *kernels);
 
 static inline void mu_avx2_install(mu_kernels *kernels) {
@@ -15,6 +16,7 @@ static inline void mu_avx2_install(mu_kernels *kernels) {
     mu_avx2_install_activations(kernels);
     mu_avx2_install_rows(kernels);
     mu_avx2_install_folds(kernels);
+    mu_avx2_install_updates(kernels);
     mu_avx2_install_probes(kernels);
 }
 

@@ -6,11 +6,13 @@
 
 void mu_avx512_install_products(mu_kernels *kernels);
 void mu_avx512_install_folds(mu_kernels *kernels);
+void mu_avx512_install_updates(mu_kernels *kernels);
 void mu_avx512_install_probes(mu_kernels *kernels);
 
 static inline void mu_avx512_install(mu_kernels *kernels) {
     mu_avx512_install_products(kernels);
     mu_avx512_install_folds(kernels);
+    mu_avx512_install_updates(kernels);
     mu_avx512_install_probes(kernels);
 }
 

@@ -100,4 +100,5 @@ void mu_reference_install(mu_kernels *kernels) {
     }
     kernels->add_scaled = add_scaled;
     mu_reference_install_folds(kernels);
+    mu_reference_install_updates(kernels);
 }

@@ -6,7 +6,8 @@
 
 void mu_reference_install(mu_kernels *kernels);
 
-/* A part of the above. */
+/* Parts of the above. */
 void mu_reference_install_folds(mu_kernels *kernels);
+void mu_reference_install_updates(mu_kernels *kernels);
 
 #endif
