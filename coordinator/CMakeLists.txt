@@ -9,7 +9,11 @@ add_library(mu_coordinator STATIC
   members/roster.c
   store/database.c store/store.c
   training/state.c
+  training/mean_buffers.c training/mean_parameters.c training/optimizer.c training/push.c
+  training/schedule.c training/step.c
 )
+set_property(SOURCE training/mean_buffers.c training/mean_parameters.c
+  PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 target_include_directories(mu_coordinator PUBLIC include)
 target_link_libraries(mu_coordinator PUBLIC mu_client mu_collectives PRIVATE SQLite::SQLite3)
 set_target_properties(mu_coordinator PROPERTIES OUTPUT_NAME muster-coordinator)
