@@ -92,7 +92,7 @@ static mu_status check_pairs(const mu_exec_request *request, const mu_manifest *
 
 mu_status mu_exec_check(const mu_exec_request *request, const char *name,
                         const mu_manifest *manifest, mu_exec_sizes *out) {
-    const mu_tensor *rows = &request->rows;
+    const mu_exec_tensor *rows = &request->rows;
     uint32_t hidden = manifest->shape.hidden;
     if (*request->fingerprint && !mu_text_equal(request->fingerprint, manifest->fingerprint))
         return MU_ERROR(MU_FAILED_PRECONDITION, "the model '%s' is now the checkpoint %s, not %s",
@@ -117,9 +117,9 @@ mu_status mu_exec_check(const mu_exec_request *request, const char *name,
     return check_pairs(request, manifest, out);
 }
 
-mu_status mu_exec_create_output(const mu_exec_sizes *sizes, uint32_t hidden, mu_tensor *out) {
-    *out =
-        (mu_tensor){.dtype = sizes->output_dtype, .rank = 2, .shape = {sizes->output_rows, hidden}};
+mu_status mu_exec_create_output(const mu_exec_sizes *sizes, uint32_t hidden, mu_exec_tensor *out) {
+    *out = (mu_exec_tensor){
+        .dtype = sizes->output_dtype, .rank = 2, .shape = {sizes->output_rows, hidden}};
     return mu_blob_create(mu_exec_output_bytes(sizes), &out->data);
 }
 

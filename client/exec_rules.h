@@ -34,7 +34,7 @@ MU_MUST_USE mu_status mu_expert_check(const mu_manifest *manifest, uint32_t laye
 
 /* Makes the output of a request, not initialised. */
 MU_MUST_USE mu_status mu_exec_create_output(const mu_exec_sizes *sizes, uint32_t hidden,
-                                            mu_tensor *out);
+                                            mu_exec_tensor *out);
 
 /* When a request that arrives now, on a call that ends at `call_deadline`, runs out of time. */
 mu_time mu_exec_deadline(const mu_exec_request *request, mu_time call_deadline);

@@ -136,7 +136,7 @@ void mu_split_clear(mu_split *split) {
     *split = (mu_split){0};
 }
 
-mu_status mu_part_accept(mu_part *part, const mu_tensor *output) {
+mu_status mu_part_accept(mu_part *part, const mu_exec_tensor *output) {
     const mu_exec_sizes *asked = &part->sizes;
     if (output->dtype != asked->output_dtype ||
         mu_blob_size(output->data) != mu_exec_output_bytes(asked))
@@ -175,13 +175,13 @@ static mu_status sum_rows(mu_split *split, unsigned char *out) {
     return MU_OK;
 }
 
-mu_status mu_split_merge(mu_split *split, mu_tensor *out) {
+mu_status mu_split_merge(mu_split *split, mu_exec_tensor *out) {
     const mu_exec_sizes *sizes = &split->sizes;
     if (split->part_count == 1 && split->parts->sizes.output_rows == sizes->output_rows) {
-        *out = (mu_tensor){sizes->output_dtype,
-                           2,
-                           {sizes->output_rows, split->hidden},
-                           mu_blob_share(split->parts->output)};
+        *out = (mu_exec_tensor){sizes->output_dtype,
+                                2,
+                                {sizes->output_rows, split->hidden},
+                                mu_blob_share(split->parts->output)};
         return MU_OK;
     }
     MU_TRY(mu_exec_create_output(sizes, split->hidden, out));

@@ -31,9 +31,9 @@ MU_MUST_USE mu_status mu_split_plan(const mu_routes *routes, const mu_exec_reque
 void mu_split_clear(mu_split *split);
 
 /* Keeps a worker's output, if it is what was asked for. */
-MU_MUST_USE mu_status mu_part_accept(mu_part *part, const mu_tensor *output);
+MU_MUST_USE mu_status mu_part_accept(mu_part *part, const mu_exec_tensor *output);
 
 /* Once every part has its output. The caller owns the result's blob. */
-MU_MUST_USE mu_status mu_split_merge(mu_split *split, mu_tensor *out);
+MU_MUST_USE mu_status mu_split_merge(mu_split *split, mu_exec_tensor *out);
 
 #endif

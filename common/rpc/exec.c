@@ -7,10 +7,10 @@
 #include "rpc/payload.h"
 #include "rpc/server.h"
 
-_Static_assert(sizeof((muster_v1_Tensor){0}.shape) == sizeof((mu_tensor){0}.shape),
-               "nanopb.options and MU_MAX_RANK disagree");
+_Static_assert(sizeof((muster_v1_Tensor){0}.shape) == sizeof((mu_exec_tensor){0}.shape),
+               "nanopb.options and MU_MAX_EXEC_RANK disagree");
 
-static muster_v1_Tensor tensor_to_wire(const mu_tensor *tensor) {
+static muster_v1_Tensor tensor_to_wire(const mu_exec_tensor *tensor) {
     muster_v1_Tensor wire = {
         .dtype = (muster_v1_DataType)tensor->dtype,
         .shape_count = (pb_size_t)tensor->rank,
@@ -20,7 +20,7 @@ static muster_v1_Tensor tensor_to_wire(const mu_tensor *tensor) {
     return wire;
 }
 
-static void tensor_from_wire(const muster_v1_Tensor *wire, mu_tensor *tensor) {
+static void tensor_from_wire(const muster_v1_Tensor *wire, mu_exec_tensor *tensor) {
     tensor->dtype = (mu_dtype)wire->dtype;
     tensor->rank = wire->shape_count;
     memcpy(tensor->shape, wire->shape, sizeof tensor->shape);

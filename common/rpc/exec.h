@@ -8,22 +8,22 @@
 #include "tensor/manifest.h"
 
 enum {
-    MU_MAX_RANK = 8
+    MU_MAX_EXEC_RANK = 8
 };
 
-typedef struct mu_tensor {
+typedef struct mu_exec_tensor {
     mu_dtype dtype;
     size_t rank;
-    uint64_t shape[MU_MAX_RANK];
+    uint64_t shape[MU_MAX_EXEC_RANK];
     mu_blob *data;
-} mu_tensor;
+} mu_exec_tensor;
 
 typedef struct mu_exec_request {
     uint64_t id;
     char model[MU_NAME_SIZE];
     char fingerprint[sizeof((mu_manifest){0}.fingerprint)];
     uint32_t layer;
-    mu_tensor rows;
+    mu_exec_tensor rows;
     mu_blob *pair_rows;    /* uint32_t */
     mu_blob *pair_experts; /* uint32_t */
     mu_blob *weights;      /* float */
@@ -35,7 +35,7 @@ typedef struct mu_exec_request {
 typedef struct mu_exec_reply {
     uint64_t id;
     mu_status status;
-    mu_tensor output;
+    mu_exec_tensor output;
     uint64_t queue_ns;
     uint64_t compute_ns;
 } mu_exec_reply;

@@ -140,10 +140,10 @@ TEST(an_output_of_the_wrong_size_or_type_is_not_merged) {
     MU_SCOPED(mu_exec_request_clear) mu_exec_request request = make_request(1, 1, false, &seed);
     MU_SCOPED(mu_split_clear) mu_split split = {0};
     assert_ok(mu_split_plan(routes, &request, &split));
-    assert_fails(mu_part_accept(split.parts, &(mu_tensor){.dtype = MU_F32}), MU_DATA_LOSS,
+    assert_fails(mu_part_accept(split.parts, &(mu_exec_tensor){.dtype = MU_F32}), MU_DATA_LOSS,
                  "0 bytes");
     assert_fails(
-        mu_part_accept(split.parts, &(mu_tensor){.dtype = MU_F16, .data = request.rows.data}),
+        mu_part_accept(split.parts, &(mu_exec_tensor){.dtype = MU_F16, .data = request.rows.data}),
         MU_DATA_LOSS, "f32");
 }
 
