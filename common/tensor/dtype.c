@@ -91,6 +91,7 @@ static const mu_dtype_info dtypes[MU_DTYPES] = {
     [MU_U16] = {"u16", "U16", 2, .integer = true},
     [MU_U32] = {"u32", "U32", 4, .integer = true},
     [MU_U64] = {"u64", "U64", 8, .integer = true},
+    [MU_BOOL] = {"bool", "BOOL", 1, .integer = true},
 };
 
 _Static_assert(sizeof(long double) == 16, "a long double travels as 16 bytes");

@@ -8,7 +8,7 @@
 #include <muster/dtype.h>
 
 enum {
-    MU_DTYPES = MU_U64 + 1
+    MU_DTYPES = MU_BOOL + 1
 };
 
 typedef struct mu_dtype_info {

@@ -24,6 +24,9 @@ mu_status mu_op_check(mu_op op, mu_dtype dtype) {
         return MU_ERROR(MU_INVALID_ARGUMENT, "unknown type %d of values", (int)dtype);
     if (!mu_op_name(op))
         return MU_ERROR(MU_INVALID_ARGUMENT, "unknown operation %d", (int)op);
+    if (dtype == MU_BOOL)
+        return MU_ERROR(MU_INVALID_ARGUMENT,
+                        "bool cannot be reduced; send it as u8, with max for any and min for all");
     if (ops[op].bitwise && !type->integer)
         return MU_ERROR(MU_INVALID_ARGUMENT, "%s is for integers, not %s", ops[op].name,
                         type->name);

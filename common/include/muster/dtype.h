@@ -8,7 +8,7 @@ typedef enum mu_dtype {
     MU_F32 = 1,
     MU_F16 = 2,
     MU_BF16 = 3,
-    /* The rest are for collectives alone. */
+    /* The rest are for collectives and training. */
     MU_F64 = 4,
     MU_LONG_DOUBLE = 5,
     MU_I8 = 6,
@@ -19,6 +19,7 @@ typedef enum mu_dtype {
     MU_U16 = 11,
     MU_U32 = 12,
     MU_U64 = 13,
+    MU_BOOL = 14, /* a byte that is 0 or 1; collectives move it, but do not reduce it */
 } mu_dtype;
 
 #endif

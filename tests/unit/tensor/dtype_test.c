@@ -98,9 +98,9 @@ TEST(the_types_of_collectives_are_known_but_not_for_experts) {
     static const struct {
         const char *name;
         size_t bytes;
-    } types[] = {{"f64", 8}, {"long double", 16}, {"i8", 1},  {"i16", 2}, {"i32", 4},
-                 {"i64", 8}, {"u8", 1},           {"u16", 2}, {"u32", 4}, {"u64", 8}};
-    for (mu_dtype dtype = MU_F64; dtype <= MU_U64; dtype++) {
+    } types[] = {{"f64", 8}, {"long double", 16}, {"i8", 1},  {"i16", 2}, {"i32", 4}, {"i64", 8},
+                 {"u8", 1},  {"u16", 2},          {"u32", 4}, {"u64", 8}, {"bool", 1}};
+    for (mu_dtype dtype = MU_F64; dtype <= MU_BOOL; dtype++) {
         assert_int_equal(mu_dtype_named(types[dtype - MU_F64].name), dtype);
         assert_int_equal(mu_dtype_lookup(dtype)->bytes, types[dtype - MU_F64].bytes);
         assert_int_equal(mu_dtype_lookup(dtype)->integer, dtype >= MU_I8);

@@ -24,7 +24,8 @@ TEST(only_bitwise_operations_on_floats_are_refused) {
 
 TEST(a_refusal_names_its_cause) {
     assert_fails(mu_op_check(MU_OP_SUM, MU_DTYPE_NONE), MU_INVALID_ARGUMENT, "no type was given");
-    assert_fails(mu_op_check(MU_OP_SUM, (mu_dtype)14), MU_INVALID_ARGUMENT, "unknown type 14");
+    assert_fails(mu_op_check(MU_OP_SUM, (mu_dtype)15), MU_INVALID_ARGUMENT, "unknown type 15");
+    assert_fails(mu_op_check(MU_OP_OR, MU_BOOL), MU_INVALID_ARGUMENT, "bool cannot be reduced");
     assert_fails(mu_op_check(MU_OP_NONE, MU_I8), MU_INVALID_ARGUMENT, "unknown operation 0");
     assert_fails(mu_op_check((mu_op)-1, MU_I8), MU_INVALID_ARGUMENT, "unknown operation -1");
     assert_fails(mu_op_check(MU_OP_XOR, MU_F64), MU_INVALID_ARGUMENT,
