@@ -8,7 +8,11 @@ add_library(mu_coordinator STATIC
   members/access_service.c members/issuer.c members/membership_service.c members/presence.c
   members/roster.c
   store/database.c store/store.c
-  training/state.c
+  training/assign.c training/batches.c training/config.c training/control.c training/course.c
+  training/crew.c training/delivery.c training/describe.c training/evaluation.c training/events.c
+  training/founding.c training/keeper.c training/record.c training/run.c training/run_service.c
+  training/runs.c training/seat.c training/settings.c training/settle.c training/state.c
+  training/tally.c training/trainer_service.c
   training/mean_buffers.c training/mean_parameters.c training/optimizer.c training/push.c
   training/schedule.c training/step.c
 )

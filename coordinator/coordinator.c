@@ -7,11 +7,18 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "coordinator/collectives/errands.h"
+#include "coordinator/training/runs.h"
 #include "services.h"
 
 #define GRACE (5 * MU_SECOND)
 
-static mu_status reply_status(void *context, mu_request *request, const mu_messages *jobs) {
+static mu_status survey(void *context, const mu_identity *caller, mu_findings *out) {
+    const mu_coordinator *coordinator = context;
+    MU_TRY(mu_jobs_describe(&coordinator->jobs, caller, &out->jobs));
+    return mu_runs_describe(coordinator->runs, caller, &out->runs);
+}
+
+static mu_status reply_status(void *context, mu_request *request, const mu_findings *found) {
     const mu_coordinator *coordinator = context;
     MU_SCOPED(mu_messages_clear) mu_messages workers = {0};
     MU_SCOPED(mu_messages_clear) mu_messages models = {0};
@@ -26,7 +33,8 @@ static mu_status reply_status(void *context, mu_request *request, const mu_messa
     mu_rpc_coordinator_status_reply(
         request, &MU_PB(status_reply, .coordinator = &self, .n_workers = workers.count,
                         .workers = workers.items, .n_models = models.count, .models = models.items,
-                        .n_jobs = jobs->count, .jobs = jobs->items));
+                        .n_jobs = found->jobs.count, .jobs = found->jobs.items,
+                        .n_runs = found->runs.count, .runs = found->runs.items));
     return MU_OK;
 }
 
@@ -34,7 +42,7 @@ static mu_status serve_status(void *context, mu_request *request,
                               const mu_pb_status_request *message) {
     (void)message;
     mu_coordinator *coordinator = context;
-    return mu_survey_start(&coordinator->jobs, request, reply_status, coordinator);
+    return mu_survey_start(&coordinator->jobs, request, survey, reply_status, coordinator);
 }
 
 static mu_status open_port(mu_coordinator *coordinator) {
@@ -106,9 +114,12 @@ static mu_status assemble(mu_coordinator *coordinator) {
     MU_TRY(serve_members(coordinator));
     MU_TRY(serve_experts(coordinator));
     MU_TRY(serve_jobs(coordinator));
+    MU_TRY(mu_runs_open(coordinator, members, coordinator->jobs.host.driver.engine,
+                        options->state_dir, &coordinator->runs));
     mu_rpc_coordinator_status_serve(members->server, serve_status, coordinator);
     MU_TRY(mu_server_start(members->server));
     MU_TRY(mu_host_start(&coordinator->jobs.host));
+    MU_TRY(mu_runs_restore(coordinator->runs));
     const mu_strings *addresses = &coordinator->issuer.credentials.addresses;
     mu_log_write(&options->log, MU_LOG_INFO, "listening at %s, with its state in %s",
                  mu_format_list(addresses->items, addresses->count).text, options->state_dir);
@@ -158,6 +169,8 @@ void mu_coordinator_wind_down(mu_coordinator *coordinator) {
     /* A run's callback may be waiting for one. */
     while (coordinator->deposits > 0)
         mu_engine_step(members->engine, MU_NEVER);
+    if (coordinator->runs)
+        mu_runs_stop(coordinator->runs);
     mu_time deadline = mu_now() + GRACE;
     mu_jobs_stop(&coordinator->jobs, deadline);
     if (members->server)
@@ -177,6 +190,7 @@ void mu_coordinator_destroy(mu_coordinator *coordinator) {
     if (!coordinator)
         return;
     mu_coordinator_join(coordinator);
+    mu_runs_drop(&coordinator->runs);
     mu_host_close(&coordinator->jobs.host);
     mu_gate_drop(&coordinator->members.gate);
     mu_engine_drop(&coordinator->members.engine);

@@ -211,6 +211,10 @@ mu_status mu_identity_check_job(const mu_identity *identity, const char *job) {
     return check_scope(identity, MU_PB_SCOPE_KIND_JOB, job);
 }
 
+mu_status mu_identity_check_run(const mu_identity *identity, const char *run) {
+    return check_scope(identity, MU_PB_SCOPE_KIND_RUN, run);
+}
+
 mu_status mu_identity_check_rank(const mu_identity *identity, uint32_t rank) {
     return identity->scope.has_rank && identity->scope.rank != rank ? confined(identity) : MU_OK;
 }

@@ -82,6 +82,7 @@ mu_identity_text mu_worker_name(const char *id);
 MU_MUST_USE mu_status mu_identity_check_access(const mu_identity *identity, mu_access access);
 MU_MUST_USE mu_status mu_identity_check_model(const mu_identity *identity, const char *model);
 MU_MUST_USE mu_status mu_identity_check_job(const mu_identity *identity, const char *job);
+MU_MUST_USE mu_status mu_identity_check_run(const mu_identity *identity, const char *run);
 MU_MUST_USE mu_status mu_identity_check_rank(const mu_identity *identity, uint32_t rank);
 
 /* The model that a request means: the one it names, or else the one that `identity` is confined to,

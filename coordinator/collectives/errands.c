@@ -107,7 +107,8 @@ typedef struct survey {
     mu_request *request;
     mu_identity caller;
     mu_status outcome;
-    mu_messages found;
+    mu_findings found;
+    mu_survey_look look;
     mu_survey_done done;
     void *context;
 } survey;
@@ -119,18 +120,20 @@ static void report_survey(mu_task *task) {
         status = trip->done(trip->context, trip->request, &trip->found);
     if (mu_failed(status))
         mu_request_fail(trip->request, status);
-    mu_messages_clear(&trip->found);
+    mu_messages_clear(&trip->found.jobs);
+    mu_messages_clear(&trip->found.runs);
     trip->jobs->errands--;
 }
 
 static void visit_jobs(mu_task *task) {
     survey *trip = MU_OWNER(task, survey, task);
-    trip->outcome = mu_jobs_describe(trip->jobs, &trip->caller, &trip->found);
+    trip->outcome = trip->look(trip->context, &trip->caller, &trip->found);
     task->run = report_survey;
     mu_engine_post(trip->jobs->members->engine, task);
 }
 
-mu_status mu_survey_start(mu_jobs *jobs, mu_request *request, mu_survey_done done, void *context) {
+mu_status mu_survey_start(mu_jobs *jobs, mu_request *request, mu_survey_look look,
+                          mu_survey_done done, void *context) {
     MU_TRY(mu_host_check_serving(&jobs->host));
     survey *trip = NULL;
     MU_TRY(MU_NEW(trip));
@@ -138,6 +141,7 @@ mu_status mu_survey_start(mu_jobs *jobs, mu_request *request, mu_survey_done don
                      .jobs = jobs,
                      .request = request,
                      .caller = *mu_request_identity(request),
+                     .look = look,
                      .done = done,
                      .context = context};
     jobs->errands++;

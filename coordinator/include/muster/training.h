@@ -180,7 +180,7 @@ typedef struct mu_step_info {
     double learning_rate; /* that the step used */
 } mu_step_info;
 
-/* Any may be NULL. They run in order on a thread of the run's own, which training does not wait
+/* Any may be NULL. They run in order on one thread for all runs, which training does not wait
  * for, and may not stop or destroy the coordinator. */
 typedef struct mu_run_callbacks {
     size_t size;

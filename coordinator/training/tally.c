@@ -1,0 +1,75 @@
+#include "coordinator/training/tally.h"
+
+#include <math.h>
+
+#include "base/text.h"
+
+double mu_mean_value(mu_mean mean) {
+    return mean.weight > 0 ? mean.sum / mean.weight : NAN;
+}
+
+static void mean_add(mu_mean *mean, double value, double weight) {
+    if (isfinite(value))
+        *mean = (mu_mean){mean->sum + value * weight, mean->weight + weight};
+}
+
+/* NULL if there is no room. */
+static mu_mean *find_metric(mu_tally *tally, const char *name) {
+    for (size_t i = 0; i < tally->metric_count; i++)
+        if (mu_text_equal(tally->metrics[i].name, name))
+            return &tally->metrics[i].mean;
+    if (tally->metric_count == MU_MAX_METRICS || mu_failed(mu_name_check(name)))
+        return NULL;
+    MU_SET_TEXT(tally->metrics[tally->metric_count].name, name);
+    return &tally->metrics[tally->metric_count++].mean;
+}
+
+void mu_tally_add(mu_tally *tally, uint64_t samples, double loss, mu_pb_metric *const *metrics,
+                  size_t count) {
+    tally->reports++;
+    tally->samples += samples;
+    mean_add(&tally->loss, loss, (double)samples);
+    for (size_t i = 0; i < count; i++) {
+        mu_mean *mean = find_metric(tally, metrics[i]->name);
+        if (mean)
+            mean_add(mean, metrics[i]->value, (double)samples);
+    }
+}
+
+mu_status mu_tally_describe(const mu_tally *tally, mu_pb_step_report **out) {
+    if (tally->reports == 0)
+        return MU_OK;
+    MU_SCOPED(mu_messages_clear) mu_messages metrics = {0};
+    for (size_t i = 0; i < tally->metric_count; i++) {
+        mu_pb_metric metric = MU_PB(metric, .name = (char *)tally->metrics[i].name,
+                                    .value = mu_mean_value(tally->metrics[i].mean));
+        MU_TRY(mu_messages_add(&metrics, &metric.base));
+    }
+    return MU_PB_CLONE(*out, &MU_PB(step_report, .step = tally->step, .reports = tally->reports,
+                                    .samples = tally->samples, .loss = mu_mean_value(tally->loss),
+                                    .n_metrics = metrics.count, .metrics = metrics.items));
+}
+
+void mu_trend_add(mu_trend *trend, const mu_tally *step, mu_time took) {
+    size_t at = trend->count++ % MU_RECENT_STEPS;
+    trend->steps[at].loss = step->loss;
+    trend->steps[at].samples = step->samples;
+    trend->steps[at].took = took;
+}
+
+double mu_trend_loss(const mu_trend *trend) {
+    mu_mean all = {0};
+    for (size_t i = 0; i < MU_RECENT_STEPS; i++)
+        mean_add(&all, mu_mean_value(trend->steps[i].loss), trend->steps[i].loss.weight);
+    return mu_mean_value(all);
+}
+
+double mu_trend_samples_per_second(const mu_trend *trend) {
+    double samples = 0;
+    mu_time took = 0;
+    for (size_t i = 0; i < MU_RECENT_STEPS; i++) {
+        samples += (double)trend->steps[i].samples;
+        took += trend->steps[i].took;
+    }
+    return took > 0 ? samples / mu_seconds(took) : 0;
+}
