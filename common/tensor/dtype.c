@@ -100,6 +100,22 @@ const mu_dtype_info *mu_dtype_lookup(mu_dtype dtype) {
     return (size_t)dtype < MU_COUNT(dtypes) && dtypes[dtype].name ? &dtypes[dtype] : NULL;
 }
 
+void mu_dtype_convert(mu_dtype from, const void *values, mu_dtype to, void *out, size_t count) {
+    if (from == to) {
+        memcpy(out, values, count * mu_dtype_lookup(to)->bytes);
+    } else if (from == MU_F64) {
+        for (size_t i = 0; i < count; i++)
+            ((float *)out)[i] = (float)((const double *)values)[i];
+    } else if (to == MU_F64) {
+        for (size_t i = 0; i < count; i++)
+            ((double *)out)[i] = ((const float *)values)[i];
+    } else if (to == MU_F32) {
+        mu_dtype_lookup(from)->widen(values, out, count);
+    } else {
+        mu_dtype_lookup(to)->narrow(values, out, count);
+    }
+}
+
 bool mu_dtype_is_for_experts(mu_dtype dtype) {
     const mu_dtype_info *info = mu_dtype_lookup(dtype);
     return info && info->widen;

@@ -25,6 +25,9 @@ typedef struct mu_dtype_info {
 /* NULL when `dtype`, which may come from a peer, is not a type. */
 const mu_dtype_info *mu_dtype_lookup(mu_dtype dtype);
 
+/* The types are the same, or one is f32 and the other is f16, bf16 or f64. */
+void mu_dtype_convert(mu_dtype from, const void *values, mu_dtype to, void *out, size_t count);
+
 /* Whether weights, and the rows and output of an Exec, may have this type: f32, f16 or bf16. */
 bool mu_dtype_is_for_experts(mu_dtype dtype);
 

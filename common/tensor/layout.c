@@ -206,22 +206,6 @@ bool mu_layout_next_span(const mu_layout *layout, size_t part, mu_span *span) {
     return false;
 }
 
-static void convert(mu_dtype from, const void *values, mu_dtype to, void *out, size_t count) {
-    if (from == to) {
-        memcpy(out, values, count * mu_dtype_lookup(to)->bytes);
-    } else if (from == MU_F64) {
-        for (size_t i = 0; i < count; i++)
-            ((float *)out)[i] = (float)((const double *)values)[i];
-    } else if (to == MU_F64) {
-        for (size_t i = 0; i < count; i++)
-            ((double *)out)[i] = ((const float *)values)[i];
-    } else if (to == MU_F32) {
-        mu_dtype_lookup(from)->widen(values, out, count);
-    } else {
-        mu_dtype_lookup(to)->narrow(values, out, count);
-    }
-}
-
 static void *values_of(const mu_slot *slot, void *array, const mu_span *span) {
     return (char *)array + span->first * mu_dtype_lookup(slot->dtype)->bytes;
 }
@@ -234,8 +218,8 @@ void mu_layout_pack(const mu_layout *layout, size_t part, void *const *arrays, v
         if (!arrays[span.slot])
             continue;
         memset(bytes + filled, 0, span.offset - filled);
-        convert(slot->dtype, values_of(slot, arrays[span.slot], &span), mu_slot_held_dtype(slot),
-                bytes + span.offset, span.count);
+        mu_dtype_convert(slot->dtype, values_of(slot, arrays[span.slot], &span),
+                         mu_slot_held_dtype(slot), bytes + span.offset, span.count);
         filled = span.offset + span.count * held_width(slot);
     }
     memset(bytes + filled, 0, mu_layout_part_bytes(layout, part) - filled);
@@ -246,8 +230,8 @@ void mu_layout_unpack(const mu_layout *layout, size_t part, const void *bytes,
     for (mu_span span = {0}; mu_layout_next_span(layout, part, &span);) {
         const mu_slot *slot = &layout->slots[span.slot];
         if (arrays[span.slot])
-            convert(mu_slot_held_dtype(slot), (const char *)bytes + span.offset, slot->dtype,
-                    values_of(slot, arrays[span.slot], &span), span.count);
+            mu_dtype_convert(mu_slot_held_dtype(slot), (const char *)bytes + span.offset,
+                             slot->dtype, values_of(slot, arrays[span.slot], &span), span.count);
     }
 }
 
