@@ -17,7 +17,8 @@ set(control
   muster/v1/store muster/v1/tensor muster/v1/trainer compat/grpc/health/v1/health
   compat/grpc/reflection/v1/reflection)
 set(payload
-  muster/v1/collective muster/v1/exec muster/v1/tensor muster/v1/weights compat/xgboost/federated)
+  muster/v1/collective muster/v1/exec muster/v1/tensor muster/v1/weights compat/flower/transport
+  compat/xgboost/federated)
 set(services
   muster/v1/coordinator muster/v1/worker compat/grpc/reflection/v1alpha/reflection
   compat/xgboost/federated_old)

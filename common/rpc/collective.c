@@ -95,15 +95,13 @@ static mu_status encode_reply(const void *message, struct grpc_byte_buffer **out
 static mu_status decode_reply(const mu_codec *codec, struct grpc_byte_buffer *bytes, void **out) {
     MU_SCOPED(mu_collective_reply_drop) mu_collective_reply *reply = NULL;
     MU_TRY(MU_NEW(reply));
-    mu_payload_place data = {0};
     muster_v1_CollectiveReply wire = {
-        .data = mu_payload_locator(&data),
+        .data = mu_payload_keeper(&reply->received),
         .sizes = mu_payload_receiver(&(mu_payload_field){.blob = &reply->sizes}),
         .reducers = mu_payload_receiver(&(mu_payload_field){.blob = &reply->reducers}),
         .ticket = mu_payload_receiver(&(mu_payload_field){.blob = &reply->ticket}),
     };
     MU_TRY(mu_payload_decode(codec->descriptor, bytes, &wire));
-    MU_TRY(mu_payload_keep(bytes, data, &reply->received));
     reply->at = (mu_position){wire.sequence, wire.part};
     reply->session = wire.session;
     *out = MU_TAKE(reply);

@@ -41,22 +41,25 @@ static void release_blob(void *blob) {
     mu_blob_release(blob);
 }
 
+bool mu_payload_write(pb_ostream_t *stream, mu_blob *blob, size_t offset, size_t size) {
+    writer *out = stream->state;
+    uint8_t *bytes = blob->data + offset;
+    bool measuring = !stream->callback;
+    if (measuring || size < sizeof out->staged / 2)
+        return pb_write(stream, bytes, size);
+    flush_staged(out);
+    grpc_slice_buffer_add(
+        out->slices, grpc_slice_new_with_user_data(bytes, size, release_blob, mu_blob_share(blob)));
+    stream->bytes_written += size;
+    return true;
+}
+
 static bool send_blob(pb_ostream_t *stream, const pb_field_t *field, void *const *argument) {
     mu_blob *blob = *argument;
     if (!blob || blob->size == 0)
         return true;
-    if (!pb_encode_tag(stream, PB_WT_STRING, field->tag) || !pb_encode_varint(stream, blob->size))
-        return false;
-    writer *out = stream->state;
-    bool measuring = !stream->callback;
-    if (measuring || blob->size < sizeof out->staged / 2)
-        return pb_write(stream, blob->data, blob->size);
-    flush_staged(out);
-    grpc_slice_buffer_add(
-        out->slices,
-        grpc_slice_new_with_user_data(blob->data, blob->size, release_blob, mu_blob_share(blob)));
-    stream->bytes_written += blob->size;
-    return true;
+    return pb_encode_tag(stream, PB_WT_STRING, field->tag) &&
+           pb_encode_varint(stream, blob->size) && mu_payload_write(stream, blob, 0, blob->size);
 }
 
 pb_callback_t mu_payload_sender(const mu_blob *blob) {
@@ -78,23 +81,26 @@ mu_status mu_payload_encode(const pb_msgdesc_t *fields, const void *message,
 /* Any field may straddle slices. */
 typedef struct reader {
     grpc_byte_buffer_reader slices;
+    grpc_slice *slice;
     const uint8_t *at;
-    size_t left;   /* of the current slice */
-    size_t offset; /* in the message */
+    size_t left; /* of that slice */
 } reader;
+
+static bool find_bytes(reader *in) {
+    while (in->left == 0) {
+        if (!grpc_byte_buffer_reader_peek(&in->slices, &in->slice))
+            return false;
+        in->at = GRPC_SLICE_START_PTR(*in->slice);
+        in->left = GRPC_SLICE_LENGTH(*in->slice);
+    }
+    return true;
+}
 
 /* Skips them if `out` is NULL. */
 static bool advance(reader *in, uint8_t *out, size_t count) {
-    in->offset += count;
     while (count > 0) {
-        if (in->left == 0) {
-            grpc_slice *next = NULL;
-            if (!grpc_byte_buffer_reader_peek(&in->slices, &next))
-                return false;
-            in->at = GRPC_SLICE_START_PTR(*next);
-            in->left = GRPC_SLICE_LENGTH(*next);
-            continue;
-        }
+        if (!find_bytes(in))
+            return false;
         size_t part = MU_MIN(count, in->left);
         if (out)
             out = mempcpy(out, in->at, part);
@@ -153,51 +159,76 @@ mu_status mu_payload_decode(const pb_msgdesc_t *fields, grpc_byte_buffer *bytes,
     return MU_OK;
 }
 
-static bool locate(pb_istream_t *stream, const pb_field_t *descriptor, void **argument) {
-    (void)descriptor;
-    reader *in = stream->state;
-    mu_payload_place *place = *argument;
-    *place = (mu_payload_place){in->offset, stream->bytes_left};
+/* nanopb hands a number to a callback in a stream of its own, which has no reader. */
+static bool is_of_bytes(const pb_istream_t *stream) {
+    return stream->callback == read_bytes;
+}
+
+bool mu_payload_skip(pb_istream_t *stream) {
+    size_t size = stream->bytes_left;
+    if (!is_of_bytes(stream))
+        PB_RETURN_ERROR(stream, "wrong wire type");
     stream->bytes_left = 0;
-    return advance(in, NULL, place->size);
+    return advance(stream->state, NULL, size);
 }
 
-pb_callback_t mu_payload_locator(mu_payload_place *place) {
-    return (pb_callback_t){.funcs.decode = locate, .arg = place};
+static bool skip_field(pb_istream_t *stream, const pb_field_t *descriptor, void **argument) {
+    (void)descriptor, (void)argument;
+    return mu_payload_skip(stream);
 }
 
+pb_callback_t mu_payload_skipper(void) {
+    return (pb_callback_t){.funcs.decode = skip_field};
+}
+
+/* Each slice is let go as soon as it has been read. */
 struct mu_unread {
-    grpc_byte_buffer *bytes;
-    reader in;
-    size_t size;
+    grpc_slice_buffer slices;
 };
 
-mu_status mu_payload_keep(grpc_byte_buffer *bytes, mu_payload_place place, mu_unread **out) {
-    MU_TRY(MU_NEW(*out));
-    mu_unread *field = *out;
-    field->bytes = grpc_byte_buffer_copy(bytes); /* shares the slices */
-    field->size = place.size;
-    if (!grpc_byte_buffer_reader_init(&field->in.slices, field->bytes) ||
-        !advance(&field->in, NULL, place.offset))
-        return MU_ERROR(MU_INVALID_ARGUMENT, "the message cannot be read");
-    return MU_OK;
+bool mu_payload_keep(pb_istream_t *stream, mu_unread **out) {
+    if (!is_of_bytes(stream))
+        PB_RETURN_ERROR(stream, "wrong wire type");
+    mu_unread_release(*out);
+    if (mu_failed(MU_NEW(*out)))
+        PB_RETURN_ERROR(stream, "out of memory");
+    grpc_slice_buffer_init(&(*out)->slices);
+    for (reader *in = stream->state; stream->bytes_left > 0;) {
+        if (!find_bytes(in))
+            return false;
+        size_t begin = GRPC_SLICE_LENGTH(*in->slice) - in->left;
+        size_t part = MU_MIN(stream->bytes_left, in->left);
+        grpc_slice_buffer_add(&(*out)->slices, grpc_slice_sub(*in->slice, begin, begin + part));
+        in->at += part;
+        in->left -= part;
+        stream->bytes_left -= part;
+    }
+    return true;
+}
+
+static bool keep_field(pb_istream_t *stream, const pb_field_t *descriptor, void **argument) {
+    (void)descriptor;
+    return mu_payload_keep(stream, *argument);
+}
+
+pb_callback_t mu_payload_keeper(mu_unread **out) {
+    return (pb_callback_t){.funcs.decode = keep_field, .arg = out};
 }
 
 size_t mu_unread_size(const mu_unread *field) {
-    return field ? field->size : 0;
+    return field ? field->slices.length : 0;
 }
 
 bool mu_unread_take(mu_unread *field, void *out, size_t size) {
-    if (!field || size > field->size)
+    if (size == 0 || size > mu_unread_size(field))
         return size == 0;
-    field->size -= size;
-    return advance(&field->in, out, size);
+    grpc_slice_buffer_move_first_into_buffer(&field->slices, size, out);
+    return true;
 }
 
 void mu_unread_release(mu_unread *field) {
     if (!field)
         return;
-    grpc_byte_buffer_reader_destroy(&field->in.slices);
-    grpc_byte_buffer_destroy(field->bytes);
+    grpc_slice_buffer_destroy(&field->slices);
     free(field);
 }

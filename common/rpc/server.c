@@ -1,12 +1,15 @@
 #include "rpc/server_private.h"
 
+#include <limits.h>
+
 #include "services.h"
 
 #define EVICTION_INTERVAL MU_SECOND
 
 enum {
     MAX_CALLS_PER_CONNECTION = 1024,
-    HANDSHAKE_TIMEOUT_MS = 20000
+    HANDSHAKE_TIMEOUT_MS = 20000,
+    MIN_PING_INTERVAL_MS = 100
 };
 
 mu_status mu_server_set_credentials(mu_server *server, const mu_credentials *credentials) {
@@ -33,16 +36,19 @@ fetch_certificate(void *context, grpc_ssl_server_certificate_config **out) {
 /* TLS proves that a caller holds its certificate's key, and the gate verifies the certificate
  * for each call. A caller refused in the handshake would learn only that the socket closed. */
 static grpc_server_credentials *create_tls(mu_server *server) {
+    grpc_ssl_client_certificate_request_type wanted =
+        server->gate ? GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_BUT_DONT_VERIFY
+                     : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE;
     return grpc_ssl_server_credentials_create_with_options(
-        grpc_ssl_server_credentials_create_options_using_config_fetcher(
-            GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_BUT_DONT_VERIFY, fetch_certificate, server));
+        grpc_ssl_server_credentials_create_options_using_config_fetcher(wanted, fetch_certificate,
+                                                                        server));
 }
 
-static mu_status listen_on(mu_server *server, const mu_address *address) {
+static mu_status listen_on(mu_server *server, const mu_address *address, bool plaintext) {
     /* gRPC does not say why it cannot listen. */
     MU_TRY(mu_address_check_free(address));
     grpc_server_credentials *security =
-        server->gate ? create_tls(server) : grpc_insecure_server_credentials_create();
+        plaintext ? grpc_insecure_server_credentials_create() : create_tls(server);
     mu_address_text text = mu_address_format(address);
     server->port = (uint16_t)grpc_server_add_http2_port(server->core, text.text, security);
     grpc_server_credentials_release(security);
@@ -69,7 +75,17 @@ static mu_status list_methods(mu_server *server, const mu_server_options *option
     return MU_OK;
 }
 
-static grpc_server *create_core(size_t max_message_bytes) {
+/* Half of the time passes before the ping, and half after it. */
+static int ping_interval_ms(mu_time keepalive) {
+    if (keepalive == 0)
+        return MU_KEEPALIVE_MS;
+    return (int)MU_MAX(MU_MIN(keepalive / 2 / MU_MILLISECOND, INT_MAX - 1), MIN_PING_INTERVAL_MS);
+}
+
+static grpc_server *create_core(const mu_server_options *options) {
+    size_t max_message_bytes =
+        options->max_message_bytes ? options->max_message_bytes : MU_MAX_MESSAGE_BYTES;
+    int ping_ms = ping_interval_ms(options->keepalive);
     grpc_arg settings[] = {
         MU_GRPC_INTEGER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)max_message_bytes),
         MU_GRPC_INTEGER(GRPC_ARG_MAX_CONCURRENT_STREAMS, MAX_CALLS_PER_CONNECTION),
@@ -79,8 +95,8 @@ static grpc_server *create_core(size_t max_message_bytes) {
         /* A small message could unpack to any size. */
         MU_GRPC_INTEGER(GRPC_COMPRESSION_CHANNEL_ENABLED_ALGORITHMS_BITSET,
                         1 << GRPC_COMPRESS_NONE),
-        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIME_MS, MU_KEEPALIVE_MS),
-        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, MU_KEEPALIVE_MS),
+        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIME_MS, ping_ms),
+        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms),
         MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
         MU_GRPC_INTEGER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
         MU_GRPC_INTEGER(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000),
@@ -96,15 +112,15 @@ static void add_lane(mu_server *server, mu_engine *engine) {
 }
 
 mu_status mu_server_create(mu_engine *engine, const mu_server_options *options, mu_server **out) {
-    if (!options->plaintext && !options->gate)
+    bool gated = !options->plaintext && !options->ungated;
+    if (gated && !options->gate)
         return MU_ERROR(MU_INVALID_ARGUMENT, "a server needs a gate");
     MU_SCOPED(mu_server_drop) mu_server *server = NULL;
     MU_TRY(MU_NEW(server));
     *server = (mu_server){
         .engine = engine,
-        .core = create_core(options->max_message_bytes ? options->max_message_bytes
-                                                       : MU_MAX_MESSAGE_BYTES),
-        .gate = options->plaintext ? NULL : options->gate,
+        .core = create_core(options),
+        .gate = gated ? options->gate : NULL,
         .log = options->log,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -117,7 +133,7 @@ mu_status mu_server_create(mu_engine *engine, const mu_server_options *options, 
     mu_reflection_serve(server);
     if (!options->plaintext)
         MU_TRY(mu_server_set_credentials(server, options->credentials));
-    MU_TRY(listen_on(server, &options->listen));
+    MU_TRY(listen_on(server, &options->listen, options->plaintext));
     *out = MU_TAKE(server);
     return MU_OK;
 }

@@ -3,7 +3,11 @@
  * Each incoming message is a request, on a stream as on a unary call, and goes to its method's
  * handler. A handler that fails has not answered, and its status ends the call. One that succeeds
  * answers exactly once, there or later: with mu_rpc_SERVICE_METHOD_reply or with mu_request_fail.
- * The request and its message live until then, even if the caller has left. */
+ * The request and its message live until then, even if the caller has left.
+ *
+ * A method that greets also gets a request as its call opens, whose message is NULL. That one
+ * stands for the whole call: its watcher also runs when the caller says that it will send no more,
+ * and no message is taken once it is answered. */
 #ifndef MU_RPC_SERVER_H
 #define MU_RPC_SERVER_H
 
@@ -22,7 +26,9 @@ typedef struct mu_server_options {
     const mu_credentials *credentials; /* copied */
     mu_gate *gate;                     /* borrowed */
     bool plaintext;                    /* no TLS and no gate: anyone may call anything */
-    size_t max_message_bytes;          /* 0 means MU_MAX_MESSAGE_BYTES */
+    bool ungated;      /* TLS proves only who the server is: anyone may call anything */
+    mu_time keepalive; /* drops a connection that answers no ping for this long; 0 means 40 s */
+    size_t max_message_bytes; /* 0 means MU_MAX_MESSAGE_BYTES */
     /* Where the handlers of bulk methods run; NULL for the server's own engine. Another thread may
      * step it only between mu_server_start and mu_server_close. */
     mu_engine *bulk;
@@ -65,6 +71,13 @@ const mu_method *mu_request_method(const mu_request *request);
 
 /* A number, not 0, that is the same for all the calls on one connection. */
 uint64_t mu_request_connection(const mu_request *request);
+
+/* The caller's HOST:PORT. */
+mu_address_text mu_request_peer(const mu_request *request);
+
+/* What a handler keeps for all the requests of one call. It starts as NULL. */
+void mu_request_set_call_state(mu_request *request, void *state);
+void *mu_request_call_state(const mu_request *request);
 
 /* The call's: MU_NEVER if the caller set none. */
 mu_time mu_request_deadline(const mu_request *request);

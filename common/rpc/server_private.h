@@ -41,7 +41,7 @@ typedef struct mu_acceptor {
 struct mu_server {
     mu_engine *engine;
     grpc_server *core;
-    mu_gate *gate; /* NULL in plaintext */
+    mu_gate *gate; /* NULL if anyone may call */
     mu_log log;
     uint16_t port;
     const mu_service *services[MU_SERVER_SERVICES];

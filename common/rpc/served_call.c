@@ -1,0 +1,290 @@
+#include "rpc/served_call.h"
+
+#include "base/text.h"
+
+/* A stream is not read while it has this much unanswered or unsent, so a caller that sends fast or
+ * never reads costs bounded memory. */
+enum {
+    WINDOW_MESSAGES = 64
+};
+#define WINDOW_BYTES (64 * MU_MIB)
+
+/* What a caller with no identity may send, and how long it may take to. */
+#define ANONYMOUS_BYTES MU_KIB
+#define ANONYMOUS_PATIENCE (2 * MU_SECOND)
+
+void mu_served_call_send(mu_served_call *call) {
+    if (call->sending.pending || call->status_sent)
+        return;
+    call->outgoing = mu_outbox_pop(&call->outbox);
+    bool answered = call->input_over && mu_list_is_empty(&call->requests);
+    call->status_sent = call->outbox.count == 0 && (answered || mu_failed(call->outcome));
+    if (!call->outgoing && !call->status_sent)
+        return;
+
+    grpc_op batch[3];
+    size_t count = 0;
+    if (!call->headers_sent)
+        batch[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA};
+    call->headers_sent = true;
+    if (call->outgoing)
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
+    grpc_metadata trailer = {.key = grpc_slice_from_static_string(MU_ANSWERED),
+                             .value = grpc_slice_from_static_string("1")};
+    grpc_slice details = grpc_slice_from_static_string(call->outcome.message);
+    if (call->status_sent)
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_SEND_STATUS_FROM_SERVER,
+                      .data.send_status_from_server = {
+                          1, &trailer, (grpc_status_code)call->outcome.code, &details}};
+    mu_operation_start(call->lane->engine, &call->sending, call->core, batch, count);
+}
+
+static void receive_next(mu_served_call *call) {
+    if (call->receiving.pending || call->input_over ||
+        call->holds + call->outbox.count >= WINDOW_MESSAGES ||
+        call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
+        return;
+    grpc_op batch = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
+    mu_operation_start(call->lane->engine, &call->receiving, call->core, &batch, 1);
+}
+
+void mu_served_call_advance(mu_served_call *call) {
+    mu_served_call_send(call);
+    receive_next(call);
+    if (call->holds > 0 || call->receiving.pending || call->sending.pending ||
+        call->closing.pending)
+        return;
+    mu_list_remove(&call->link);
+    mu_outbox_clear(&call->outbox);
+    grpc_call_unref(call->core);
+    call->lane->server->calls--;
+    free(call);
+}
+
+void mu_served_call_end(mu_served_call *call, mu_status failure) {
+    if (!mu_failed(call->outcome) && !call->status_sent)
+        call->outcome = failure;
+    call->input_over = true;
+    atomic_store(&call->abandoned, true);
+}
+
+void mu_served_call_cancel(mu_served_call *call, mu_status failure) {
+    mu_served_call_end(call, failure);
+    mu_outbox_clear(&call->outbox);
+    grpc_call_cancel_with_status(call->core, (grpc_status_code)failure.code, failure.message, NULL);
+}
+
+bool mu_request_is_due(const mu_request *request) {
+    const mu_served_call *call = request->call;
+    bool all_sent = !call->outgoing && call->outbox.count == 0;
+    if (!request->notify)
+        return false;
+    return !call->closing.pending ||
+           (request->awaits_sending ? all_sent : request->opening && call->half_closed);
+}
+
+static mu_request *first_due(const mu_served_call *call) {
+    MU_LIST_EACH (at, &call->requests)
+        if (mu_request_is_due(MU_OWNER(at, mu_request, link)))
+            return MU_OWNER(at, mu_request, link);
+    return NULL;
+}
+
+/* Answering one request may answer others, so the search starts afresh each time. */
+static void notify_watchers(mu_served_call *call) {
+    call->holds++;
+    for (mu_request *request; (request = first_due(call));)
+        MU_TAKE(request->notify)(request->notify_context, request);
+    call->holds--;
+}
+
+static void review_watchers(mu_task *task) {
+    mu_served_call *call = MU_OWNER(task, mu_served_call, review);
+    call->review_posted = false;
+    call->holds--;
+    notify_watchers(call);
+    mu_served_call_advance(call);
+}
+
+void mu_served_call_review(mu_served_call *call) {
+    if (call->review_posted)
+        return;
+    call->review_posted = true;
+    call->holds++;
+    mu_engine_post(call->lane->engine, &call->review);
+}
+
+static mu_status recheck_caller(const mu_served_call *call) {
+    if (call->caller.role == MU_PB_ROLE_UNSPECIFIED)
+        return MU_OK;
+    return mu_gate_recheck(call->lane->server->gate, &call->caller, mu_unix_now());
+}
+
+static bool is_stranger(const mu_served_call *call) {
+    return !call->caller.role && call->lane->server->gate;
+}
+
+static mu_status decode(const mu_served_call *call, grpc_byte_buffer *bytes, mu_request *request) {
+    const mu_codec *codec = call->binding->method->request;
+    size_t limit = is_stranger(call) ? ANONYMOUS_BYTES : codec->max_request_bytes;
+    request->bytes = grpc_byte_buffer_length(bytes);
+    if (request->bytes > limit)
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "a request to %s may take at most %s",
+                        call->binding->method->path, mu_format_bytes(limit).text);
+    return codec->decode(codec, bytes, &request->message);
+}
+
+static mu_status take_request(mu_served_call *call, grpc_byte_buffer *bytes, mu_request **out) {
+    MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *owned = bytes;
+    MU_TRY(recheck_caller(call));
+    MU_SCOPED(mu_free_drop) mu_request *request = NULL;
+    MU_TRY(MU_NEW(request));
+    *request = (mu_request){.call = call, .opening = !owned};
+    if (owned)
+        MU_TRY(decode(call, owned, request));
+    call->holds++;
+    call->request_bytes += request->bytes;
+    mu_list_append(&call->requests, &request->link);
+    *out = MU_TAKE(request);
+    return MU_OK;
+}
+
+/* Takes `bytes`, which are NULL as the call of a method that greets opens. */
+static void dispatch(mu_served_call *call, grpc_byte_buffer *bytes) {
+    const mu_binding *binding = call->binding;
+    call->heard = true;
+    call->input_over = !binding->method->client_streams;
+    mu_request *request = NULL;
+    mu_status status = take_request(call, bytes, &request);
+    if (mu_failed(status)) {
+        mu_served_call_end(call, status);
+        return;
+    }
+    call->holds++;
+    status = binding->method->handle(binding->handler, binding->context, request, request->message);
+    if (mu_failed(status))
+        mu_request_fail(request, status);
+    call->holds--;
+}
+
+static void on_received(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    mu_served_call *call = MU_OWNER(operation, mu_served_call, receiving);
+    grpc_byte_buffer *bytes = MU_TAKE(call->incoming);
+    if (call->input_over)
+        grpc_byte_buffer_destroy(bytes);
+    else if (bytes)
+        dispatch(call, bytes);
+    else if (call->binding->method->client_streams)
+        call->input_over = call->half_closed = true;
+    else
+        mu_served_call_end(call, MU_ERROR(MU_INVALID_ARGUMENT, "the call has no request"));
+    if (call->half_closed)
+        notify_watchers(call);
+    mu_served_call_advance(call);
+}
+
+static void on_sent(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    mu_served_call *call = MU_OWNER(operation, mu_served_call, sending);
+    grpc_byte_buffer_destroy(MU_TAKE(call->outgoing));
+    notify_watchers(call);
+    mu_served_call_advance(call);
+}
+
+static void on_closed(mu_operation *operation, bool succeeded) {
+    (void)succeeded;
+    mu_served_call *call = MU_OWNER(operation, mu_served_call, closing);
+    call->status_sent = true;
+    mu_served_call_end(call, MU_OK);
+    mu_outbox_clear(&call->outbox);
+    notify_watchers(call);
+    mu_served_call_advance(call);
+}
+
+static mu_status shutting_down(void) {
+    return MU_ERROR(MU_UNAVAILABLE, "the server is shutting down");
+}
+
+static void start_serving(mu_task *task) {
+    mu_served_call *call = MU_OWNER(task, mu_served_call, arrival);
+    mu_lane *lane = call->lane;
+    mu_list_append(&lane->calls, &call->link);
+    if (lane->server->closing)
+        mu_served_call_end(call, shutting_down());
+    grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
+                     .data.recv_close_on_server = {&call->cancelled}};
+    mu_operation_start(lane->engine, &call->closing, call->core, &batch, 1);
+    if (!call->input_over && call->binding->method->greets)
+        dispatch(call, NULL);
+    mu_served_call_advance(call);
+}
+
+void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *admission) {
+    mu_served_call *call = NULL;
+    if (mu_failed(MU_NEW(call))) {
+        grpc_call_cancel_with_status(core, GRPC_STATUS_RESOURCE_EXHAUSTED, "out of memory", NULL);
+        grpc_call_unref(core);
+        return;
+    }
+    *call = (mu_served_call){
+        .lane = lane,
+        .arrival.run = start_serving,
+        .review.run = review_watchers,
+        .core = core,
+        .binding = admission->binding,
+        .caller = admission->caller,
+        .has_token = admission->has_token,
+        .started = mu_now(),
+        .deadline = admission->deadline,
+        .receiving.done = on_received,
+        .sending.done = on_sent,
+        .closing.done = on_closed,
+    };
+    mu_list_init(&call->requests);
+    mu_outbox_init(&call->outbox);
+    if (mu_failed(admission->verdict))
+        mu_served_call_end(call, admission->verdict);
+    lane->server->calls++;
+    if (lane->engine == lane->server->engine)
+        start_serving(&call->arrival);
+    else
+        mu_engine_post(lane->engine, &call->arrival);
+}
+
+void mu_lane_evict(mu_lane *lane) {
+    mu_time overdue = mu_now() - ANONYMOUS_PATIENCE;
+    MU_LIST_EACH (at, &lane->calls) {
+        mu_served_call *call = MU_OWNER(at, mu_served_call, link);
+        mu_status verdict = recheck_caller(call);
+        if (is_stranger(call) && !call->heard && call->started < overdue)
+            verdict = MU_ERROR(MU_DEADLINE_EXCEEDED, "the request took too long to arrive");
+        if (mu_failed(verdict) && call->closing.pending)
+            mu_served_call_cancel(call, verdict);
+    }
+}
+
+void mu_lane_wind_down(mu_lane *lane) {
+    MU_LIST_EACH (at, &lane->calls) {
+        mu_served_call *call = MU_OWNER(at, mu_served_call, link);
+        /* A call that only listens for news, such as a health watch, would never end. */
+        bool listens = call->binding && call->binding->method->server_streams &&
+                       !call->binding->method->client_streams;
+        bool idle = !call->input_over && mu_list_is_empty(&call->requests);
+        if (listens || idle)
+            mu_served_call_end(call, shutting_down());
+        call->input_over = true;
+        mu_served_call_send(call);
+    }
+}
+
+bool mu_lane_is_busy(const mu_lane *lane) {
+    MU_LIST_EACH (at, &lane->calls) {
+        const mu_served_call *call = MU_OWNER(at, mu_served_call, link);
+        if (call->closing.pending || call->sending.pending)
+            return true;
+    }
+    return false;
+}

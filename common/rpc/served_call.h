@@ -1,0 +1,69 @@
+/* The server's side of a call, and the requests that arrive on it. Private to this folder. */
+#ifndef MU_RPC_SERVED_CALL_H
+#define MU_RPC_SERVED_CALL_H
+
+#include "rpc/outbox.h"
+#include "rpc/server_private.h"
+
+/* It frees itself once no operation is pending and nothing holds it. */
+typedef struct mu_served_call {
+    mu_lane *lane;
+    mu_task arrival;
+    mu_list link;
+    grpc_call *core;
+    const mu_binding *binding; /* NULL for a method that does not exist */
+    mu_identity caller;        /* zeroed if the method needs none */
+    bool has_token;
+    mu_time started, deadline;
+    void *state;  /* its handler's */
+    size_t holds; /* one for each request, and for each walk over them */
+    mu_task review;
+    bool review_posted;
+
+    mu_operation receiving;
+    grpc_byte_buffer *incoming;
+    bool input_over, heard, half_closed;
+    mu_list requests;
+    size_t request_bytes;
+
+    mu_operation sending;
+    mu_outbox outbox;
+    grpc_byte_buffer *outgoing;
+    mu_status outcome;
+    bool headers_sent, status_sent;
+
+    mu_operation closing;
+    int cancelled;
+    atomic_bool abandoned;
+} mu_served_call;
+
+struct mu_request {
+    mu_served_call *call;
+    mu_list link;
+    void *message;
+    size_t bytes;
+    bool opening; /* it stands for the call of a method that greets */
+    void (*notify)(void *context, mu_request *request);
+    void *notify_context;
+    bool awaits_sending; /* and not only the call's closing */
+};
+
+/* Starts whatever can start, and may free the call. */
+void mu_served_call_advance(mu_served_call *call);
+
+/* Starts only the next send, and never frees it. */
+void mu_served_call_send(mu_served_call *call);
+
+/* The first failure is the one that the caller gets, after the messages that are queued. */
+void mu_served_call_end(mu_served_call *call, mu_status failure);
+
+/* Drops those, and works even when the caller has stopped reading. */
+void mu_served_call_cancel(mu_served_call *call, mu_status failure);
+
+/* Whether its watcher should run. */
+bool mu_request_is_due(const mu_request *request);
+
+/* Has the watchers that are due run at a later step. */
+void mu_served_call_review(mu_served_call *call);
+
+#endif
