@@ -2,7 +2,7 @@ add_library(mu_coordinator STATIC
   coordinator.c options.c serving.c tokens.c
   collectives/collective_service.c collectives/errands.c collectives/job_service.c
   collectives/jobs.c collectives/terms.c
-  compat/xgboost.c
+  compat/flower.c compat/flower_arrays.c compat/flower_offer.c compat/xgboost.c
   experts/couriers.c experts/exec_service.c experts/model_service.c experts/placement.c
   experts/registry.c
   members/access_service.c members/issuer.c members/membership_service.c members/presence.c
