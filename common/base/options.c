@@ -8,7 +8,6 @@
 #include "base/text.h"
 
 enum {
-    MAX_OPTIONS = 64,
     HELP_INDENT = 26,
     HELP_WIDTH = 100
 };
@@ -17,7 +16,7 @@ typedef struct parser {
     const mu_command_line *line;
     char **next;
     size_t operands;
-    bool given[MAX_OPTIONS];
+    bool given[MU_MAX_OPTIONS];
 } parser;
 
 static mu_status set_switch(const char *text, bool *value) {
@@ -58,15 +57,21 @@ static mu_status set_option(const mu_option *option, const char *text) {
         return set_number(option, word, mu_parse_bytes);
     case MU_OPTION_DURATION:
         return set_number(option, word, mu_parse_duration);
+    case MU_OPTION_SECONDS:
+        return mu_parse_seconds(word, option->value);
+    case MU_OPTION_REAL:
+        return mu_parse_real(word, option->value);
     case MU_OPTION_LOG_LEVEL:
         return mu_log_parse_level(word, option->value);
     }
     return MU_ERROR(MU_INTERNAL, "the option has no kind");
 }
 
-static mu_status set_from_environment(const mu_option *option) {
+static mu_status set_from_environment(const mu_command_line *line, const mu_option *option) {
+    bool renamed = line->renamed.flag && mu_text_equal(line->renamed.flag, option->name);
     char variable[64] = "";
-    mu_text_append(variable, sizeof variable, "MUSTER_%s", option->name);
+    mu_text_append(variable, sizeof variable, "MUSTER_%s",
+                   renamed ? line->renamed.alias : option->name);
     for (char *at = variable; *at; at++)
         *at = (char)(*at == '-' ? '_' : toupper((unsigned char)*at));
     const char *text = getenv(variable);
@@ -102,8 +107,18 @@ static mu_status take_operand(parser *state, const char *word) {
     return MU_OK;
 }
 
+/* Moves those that were given past those that were left out. */
+static mu_status place_operands(const mu_command_line *line, size_t given) {
+    size_t missing = line->operand_count - given;
+    if (missing > line->optional_operands)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "missing %s", line->operands);
+    for (size_t i = line->operand_count; i-- > 0;)
+        line->operand_values[i] = i < missing ? NULL : line->operand_values[i - missing];
+    return MU_OK;
+}
+
 static mu_status parse(const mu_command_line *line, char **words) {
-    if (line->option_count > MAX_OPTIONS)
+    if (line->option_count > MU_MAX_OPTIONS)
         return MU_ERROR(MU_INTERNAL, "the command has too many options");
     parser state = {.line = line, .next = words};
     bool flags_ended = false;
@@ -118,11 +133,10 @@ static mu_status parse(const mu_command_line *line, char **words) {
     }
     if (line->command)
         *line->command = state.next;
-    if (state.operands < line->operand_count)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "missing %s", line->operands);
+    MU_TRY(place_operands(line, state.operands));
     for (size_t i = 0; i < line->option_count; i++)
         if (!state.given[i])
-            MU_TRY(set_from_environment(&line->options[i]));
+            MU_TRY(set_from_environment(line, &line->options[i]));
     return MU_OK;
 }
 

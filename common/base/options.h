@@ -8,6 +8,10 @@
 #include "base/status.h"
 #include "base/strings.h"
 
+enum {
+    MU_MAX_OPTIONS = 64
+};
+
 /* Each kind says what an option's `value` points to. */
 typedef enum mu_option_kind {
     MU_OPTION_SWITCH,    /* bool */
@@ -16,6 +20,8 @@ typedef enum mu_option_kind {
     MU_OPTION_COUNT,     /* uint64_t */
     MU_OPTION_BYTES,     /* uint64_t, from "8G" */
     MU_OPTION_DURATION,  /* uint64_t seconds, from "12h" */
+    MU_OPTION_SECONDS,   /* double, from "0.5" or "12h" */
+    MU_OPTION_REAL,      /* double, not below 0 */
     MU_OPTION_LOG_LEVEL, /* mu_log_level */
 } mu_option_kind;
 
@@ -25,7 +31,7 @@ typedef struct mu_option {
     void *value;          /* holds the default beforehand */
     const char *argument; /* how help names the value: "DIR" */
     const char *help;
-    uint64_t least, most; /* the range of a number, if `most` is not 0 */
+    uint64_t least, most; /* the range of a whole number, if `most` is not 0 */
 } mu_option;
 
 /* Rows for options that have no range. */
@@ -38,14 +44,19 @@ typedef struct mu_option {
     MU_OPTION("log-level", MU_OPTION_LOG_LEVEL, level, "LEVEL", "debug, info, warning or error.")
 
 typedef struct mu_command_line {
-    const char *name;     /* "muster model load" */
-    const char *summary;  /* a paragraph for --help */
-    const char *operands; /* how help names them: "PATH" */
-    size_t operand_count; /* exactly how many there must be */
+    const char *name;         /* "muster model load" */
+    const char *summary;      /* a paragraph for --help */
+    const char *operands;     /* how help names them: "PATH" */
+    size_t operand_count;     /* how many there must be */
+    size_t optional_operands; /* but so many of the first may be left out, and are then NULL */
     const char **operand_values;
     char ***command; /* if set, receives the rest of argv after "--" */
     const mu_option *options;
     size_t option_count;
+    /* If set, `flag` reads the variable of `alias`: its own means something else. */
+    struct {
+        const char *flag, *alias;
+    } renamed;
 } mu_command_line;
 
 /* Parses argv from its second word. Returns true to go on. Otherwise it has printed the help, the

@@ -124,6 +124,8 @@ mu_status mu_parse_count(const char *text, uint64_t *out) {
     return MU_OK;
 }
 
+#define LARGEST_QUANTITY 0x1p62
+
 /* Reads the number that starts `text`, and returns what follows it, or NULL if there is none. */
 static const char *split_quantity(const char *text, double *number) {
     if (!isdigit((unsigned char)*text))
@@ -134,7 +136,7 @@ static const char *split_quantity(const char *text, double *number) {
 }
 
 static bool scale_quantity(double number, double unit, uint64_t *out) {
-    if (number * unit >= 0x1p62)
+    if (number * unit >= LARGEST_QUANTITY)
         return false;
     *out = (uint64_t)(number * unit);
     return true;
@@ -156,17 +158,38 @@ mu_status mu_parse_bytes(const char *text, uint64_t *out) {
     return MU_ERROR(MU_INVALID_ARGUMENT, "'%s' is not a size such as 512M or 8G", text);
 }
 
-mu_status mu_parse_duration(const char *text, uint64_t *out) {
+mu_status mu_parse_seconds(const char *text, double *out) {
     static const struct {
         const char *suffix;
         double seconds;
     } units[] = {{"", 1}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
     double number = 0;
     const char *suffix = split_quantity(text, &number);
-    for (size_t i = 0; suffix && i < MU_COUNT(units); i++)
-        if (mu_text_equal(suffix, units[i].suffix) && scale_quantity(number, units[i].seconds, out))
+    for (size_t i = 0; suffix && i < MU_COUNT(units); i++) {
+        if (mu_text_equal(suffix, units[i].suffix) &&
+            number * units[i].seconds < LARGEST_QUANTITY) {
+            *out = number * units[i].seconds;
             return MU_OK;
+        }
+    }
     return MU_ERROR(MU_INVALID_ARGUMENT, "'%s' is not a duration such as 90s, 12h or 7d", text);
+}
+
+mu_status mu_parse_duration(const char *text, uint64_t *out) {
+    double seconds = 0;
+    MU_TRY(mu_parse_seconds(text, &seconds));
+    *out = (uint64_t)seconds;
+    return MU_OK;
+}
+
+mu_status mu_parse_real(const char *text, double *out) {
+    char *end = NULL;
+    errno = 0;
+    double value = strtod(text, &end);
+    if ((!isdigit((unsigned char)*text) && *text != '.') || *end || errno)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "'%s' is not a number such as 0, 0.9 or 3e-4", text);
+    *out = value;
+    return MU_OK;
 }
 
 mu_bytes_text mu_format_bytes(uint64_t bytes) {

@@ -52,6 +52,12 @@ MU_MUST_USE mu_status mu_parse_bytes(const char *text, uint64_t *out);
 /* "90", "90s", "15m", "12h", "7d", as seconds. */
 MU_MUST_USE mu_status mu_parse_duration(const char *text, uint64_t *out);
 
+/* The same, with the fraction kept. */
+MU_MUST_USE mu_status mu_parse_seconds(const char *text, double *out);
+
+/* "0.9", ".5", "3e-4": finite, and not below 0. */
+MU_MUST_USE mu_status mu_parse_real(const char *text, double *out);
+
 typedef struct mu_bytes_text {
     char text[24];
 } mu_bytes_text;

@@ -98,6 +98,23 @@ TEST(a_duration_takes_one_unit) {
     assert_refused(mu_parse_duration, bad, MU_COUNT(bad));
 }
 
+TEST(seconds_keep_their_fraction) {
+    double seconds = 0;
+    assert_ok(mu_parse_seconds("0.25", &seconds));
+    assert_true(seconds == 0.25);
+}
+
+TEST(a_real_number_is_finite_and_not_negative) {
+    double number = 0;
+    assert_ok(mu_parse_real("3e-4", &number));
+    assert_true(number == 3e-4);
+    assert_ok(mu_parse_real(".5", &number));
+    assert_true(number == 0.5);
+    static const char *const bad[] = {"", ".", "-1", "nan", "inf", "0,9", "1e999", "1e-999", "1%"};
+    for (size_t i = 0; i < MU_COUNT(bad); i++)
+        assert_fails(mu_parse_real(bad[i], &number), MU_INVALID_ARGUMENT, "is not a number");
+}
+
 TEST(sizes_are_shown_to_three_figures) {
     assert_string_equal(mu_format_bytes(0).text, "0 B");
     assert_string_equal(mu_format_bytes(1024).text, "1.00 KiB");
@@ -116,6 +133,8 @@ int main(void) {
         cmocka_unit_test(a_count_is_digits_and_nothing_else),
         cmocka_unit_test(a_size_takes_a_binary_suffix),
         cmocka_unit_test(a_duration_takes_one_unit),
+        cmocka_unit_test(seconds_keep_their_fraction),
+        cmocka_unit_test(a_real_number_is_finite_and_not_negative),
         cmocka_unit_test(sizes_are_shown_to_three_figures),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
