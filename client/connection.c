@@ -1,6 +1,5 @@
 #include "client/connection.h"
 
-#include "base/path.h"
 #include "base/text.h"
 #include "rpc/dial.h"
 #include "services.h"
@@ -16,7 +15,7 @@ static bool find_folder(mu_status (*locate)(const char *name, mu_path *out), con
     return !mu_failed(locate(name, out)) && mu_credentials_exist(out->text);
 }
 
-static mu_status find_credentials(const mu_connect_options *options, mu_credentials *out) {
+static mu_status find_credentials(const mu_connect_options *options, mu_connection *out) {
     const char *token = options->token;
     const char *folder = options->credentials;
     if (!mu_text_is_set(token) && !mu_text_is_set(folder)) {
@@ -24,13 +23,13 @@ static mu_status find_credentials(const mu_connect_options *options, mu_credenti
         folder = getenv("MUSTER_CREDENTIALS");
     }
     if (mu_text_is_set(token))
-        return mu_credentials_from_token(token, out);
+        return mu_credentials_from_token(token, &out->credentials);
     if (mu_text_is_set(folder))
-        return mu_credentials_load(folder, out);
-    mu_path found;
-    if (find_folder(mu_path_in_user_config, MU_LOGIN_FOLDER, &found) ||
-        find_folder(mu_path_in_user_state, MU_LOCAL_ADMIN_FOLDER, &found))
-        return mu_credentials_load(found.text, out);
+        MU_TRY(mu_path_format(&out->folder, "%s", folder));
+    if (mu_text_is_set(folder) ||
+        find_folder(mu_path_in_user_config, MU_LOGIN_FOLDER, &out->folder) ||
+        find_folder(mu_path_in_user_state, MU_LOCAL_ADMIN_FOLDER, &out->folder))
+        return mu_credentials_load(out->folder.text, &out->credentials);
     return MU_ERROR(MU_UNAUTHENTICATED,
                     "no credentials: run 'muster login TOKEN', set MUSTER_CREDENTIALS, or start a "
                     "cluster on this machine with 'muster dev'");
@@ -46,7 +45,7 @@ mu_status mu_credentials_redirect(mu_credentials *credentials, const char *list)
 mu_status mu_connection_open(const mu_connect_options *options, mu_connection *out) {
     mu_credentials *credentials = &out->credentials;
     out->timeout = options->timeout_ms ? options->timeout_ms * MU_MILLISECOND : DEFAULT_TIMEOUT;
-    MU_TRY(find_credentials(options, credentials));
+    MU_TRY(find_credentials(options, out));
     const char *address = options->address;
     MU_TRY(mu_credentials_redirect(credentials,
                                    mu_text_is_set(address) ? address : getenv("MUSTER_ADDRESS")));

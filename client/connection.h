@@ -4,6 +4,7 @@
 
 #include <muster/client.h>
 
+#include "base/path.h"
 #include "rpc/channel.h"
 
 /* Under the user's configuration folder, and under their state folder. */
@@ -14,6 +15,7 @@
 typedef struct mu_connection {
     mu_engine *engine;
     mu_credentials credentials;
+    mu_path folder; /* that they came from, or "" for a token */
     mu_channel *channel;
     mu_time timeout;
 } mu_connection;

@@ -7,7 +7,7 @@ static void print_commands(FILE *file, const char *name, const char *summary,
                            const mu_command *commands, size_t count) {
     fprintf(file, "Usage: %s COMMAND [OPTIONS]\n\n%s\n\nCommands:\n", name, summary);
     for (size_t i = 0; i < count; i++)
-        fprintf(file, "  %-10s%s\n", commands[i].name, commands[i].summary);
+        fprintf(file, "  %-12s%s\n", commands[i].name, commands[i].summary);
     fprintf(file, "\nSee '%s COMMAND --help'.\n", name);
 }
 
@@ -34,9 +34,9 @@ bool mu_command_parse(mu_command_line line, char **argv, mu_connect_options *clu
     *cluster = (mu_connect_options){.size = sizeof *cluster};
     enum {
         SHARED_FLAGS = 3,
-        OWN_FLAGS = 13
+        OWN_FLAGS = MU_MAX_OPTIONS - SHARED_FLAGS
     };
-    mu_option flags[OWN_FLAGS + SHARED_FLAGS];
+    mu_option flags[MU_MAX_OPTIONS];
     size_t count = MU_MIN(line.option_count, OWN_FLAGS);
     for (size_t i = 0; i < count; i++)
         flags[i] = line.options[i];

@@ -40,11 +40,13 @@ int mu_member_main(char **argv);
 int mu_model_main(char **argv);
 int mu_status_main(char **argv);
 int mu_token_main(char **argv);
+int mu_train_main(char **argv);
 int mu_worker_main(char **argv);
 int mu_xgboost_main(char **argv);
 
 /* The tables that `muster status` shares with the `list` commands. */
 MU_MUST_USE mu_status mu_print_jobs(mu_pb_job *const *jobs, size_t count);
 MU_MUST_USE mu_status mu_print_models(mu_pb_model *const *models, size_t count);
+MU_MUST_USE mu_status mu_print_runs(mu_pb_run *const *runs, size_t count);
 
 #endif

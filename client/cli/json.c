@@ -1,7 +1,9 @@
 #include "client/cli/json.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/text.h"
 #include "rpc/control.h"
@@ -15,6 +17,21 @@ mu_word mu_enum_word(const ProtobufCEnumDescriptor *type, int value) {
     for (char *at = word.text; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     return word;
+}
+
+mu_status mu_enum_parse(const ProtobufCEnumDescriptor *type, const char *word, int *out) {
+    char choices[128] = "";
+    for (unsigned i = 0; i < type->n_values; i++) {
+        mu_word choice = mu_enum_word(type, type->values[i].value);
+        if (mu_text_equal(choice.text, "unspecified"))
+            continue;
+        if (strcasecmp(choice.text, word) == 0) {
+            *out = type->values[i].value;
+            return MU_OK;
+        }
+        mu_text_append(choices, sizeof choices, "%s%s", *choices ? ", " : "", choice.text);
+    }
+    return MU_ERROR(MU_INVALID_ARGUMENT, "'%.64s' is not one of %s", word, choices);
 }
 
 /* NOLINTBEGIN(misc-no-recursion): no message type contains itself */
@@ -33,6 +50,8 @@ static json_t *json_of_value(const ProtobufCFieldDescriptor *field, const void *
     case PROTOBUF_C_TYPE_INT64:
     case PROTOBUF_C_TYPE_UINT64:
         return json_integer(*(const int64_t *)value);
+    case PROTOBUF_C_TYPE_DOUBLE:
+        return isfinite(*(const double *)value) ? json_real(*(const double *)value) : json_null();
     default:
         return json_null();
     }
@@ -62,10 +81,19 @@ json_t *mu_json_of(const ProtobufCMessage *message) {
 }
 /* NOLINTEND(misc-no-recursion) */
 
-mu_status mu_json_print(json_t *json) {
+static mu_status print(json_t *json, size_t style) {
     MU_SCOPED(json_t_drop) json_t *owned = json;
     MU_TRY(mu_allocated(owned));
-    json_dumpf(owned, stdout, JSON_INDENT(2));
+    /* With all 17 digits, 0.9 would be 0.90000000000000002. */
+    json_dumpf(owned, stdout, style | JSON_REAL_PRECISION(15));
     putchar('\n');
     return MU_OK;
+}
+
+mu_status mu_json_print(json_t *json) {
+    return print(json, JSON_INDENT(2));
+}
+
+mu_status mu_json_print_line(json_t *json) {
+    return print(json, JSON_COMPACT);
 }

@@ -5,9 +5,10 @@ int main(int argc, char **argv) {
     (void)argc;
     static const mu_command commands[] = {
         {"dev", mu_dev_main, "Start a whole cluster on this machine, and run a command in it"},
-        {"status", mu_status_main, "Show the workers, the models and the jobs"},
+        {"status", mu_status_main, "Show the workers, the models, the jobs and the runs"},
         {"model", mu_model_main, "Load, list and unload models"},
         {"job", mu_job_main, "Create, list and delete jobs for collectives"},
+        {"train", mu_train_main, "Create, control and watch training runs"},
         {"xgboost", mu_xgboost_main, "Serve federated XGBoost, with no other set-up"},
         {"token", mu_token_main, "Create, list and revoke tokens"},
         {"login", mu_login_main, "Turn a token into credentials for this user"},
@@ -18,8 +19,8 @@ int main(int argc, char **argv) {
     mu_process_prepare();
     int exit_status = mu_command_dispatch(
         "muster",
-        "Runs Mixture-of-Experts models with their experts spread over machines, and\n"
-        "collectives for federated clients.\n"
+        "Runs Mixture-of-Experts models with their experts spread over machines,\n"
+        "collectives for federated clients, and training.\n"
         "Exit status: 0 done, 1 failed, 2 usage, 3 not allowed, 4 unreachable.",
         commands, MU_COUNT(commands), argv);
     /* Help is output too, and may not have been written. */

@@ -1,8 +1,7 @@
-#include <unistd.h>
-
 #include "base/text.h"
 #include "client/cli/command.h"
 #include "client/cli/json.h"
+#include "client/cli/progress.h"
 #include "client/cli/table.h"
 #include "client/routes.h"
 #include "services.h"
@@ -42,23 +41,6 @@ mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
     return MU_OK;
 }
 
-typedef struct progress_line {
-    bool terminal;
-    int shown; /* percent, or -1 */
-} progress_line;
-
-/* A terminal's line is redrawn; a log gets one for each quarter. */
-static void show_progress(void *context, uint64_t loaded, uint64_t total) {
-    progress_line *line = context;
-    int percent = total ? (int)(100 * (double)loaded / (double)total) : 100;
-    int step = line->terminal ? 1 : 25;
-    if (line->shown < 0 ? loaded == total : percent / step == line->shown / step)
-        return;
-    line->shown = percent;
-    fprintf(stderr, "%sLoading: %3d%% of %s%s", line->terminal ? "\r" : "", percent,
-            mu_format_bytes(total).text, line->terminal ? "" : "\n");
-}
-
 typedef struct load_settings {
     const char *path, *name;
     uint64_t replicas;
@@ -70,15 +52,14 @@ static mu_status load(mu_connection *connection, const void *context) {
     /* The coordinator would read a '?' in place of each bad byte. */
     if (mu_text_is_set(settings->name))
         MU_TRY(mu_name_check(settings->name));
-    progress_line line = {.terminal = isatty(STDERR_FILENO), .shown = -1};
+    mu_progress_line line = mu_progress_begin("Loading");
     mu_model_options options = {.name = settings->name,
                                 .replicas = (uint32_t)settings->replicas,
-                                .progress = show_progress,
+                                .progress = mu_progress_show,
                                 .context = &line};
     MU_SCOPED(mu_pb_drop) mu_pb_model *model = NULL;
     mu_status status = mu_connection_load_model(connection, settings->path, &options, &model);
-    if (line.terminal && line.shown >= 0)
-        fputc('\n', stderr);
+    mu_progress_end(&line);
     MU_TRY(status);
     return settings->json ? mu_json_print(mu_json_of(&model->base)) : mu_print_models(&model, 1);
 }

@@ -47,7 +47,9 @@ static mu_status show_status(mu_connection *connection, const void *json) {
     putchar('\n');
     MU_TRY(mu_print_models(status->models, status->n_models));
     putchar('\n');
-    return mu_print_jobs(status->jobs, status->n_jobs);
+    MU_TRY(mu_print_jobs(status->jobs, status->n_jobs));
+    putchar('\n');
+    return mu_print_runs(status->runs, status->n_runs);
 }
 
 int mu_status_main(char **argv) {
@@ -55,8 +57,8 @@ int mu_status_main(char **argv) {
     const mu_option flags[] = {MU_JSON_OPTION(&json)};
     mu_command_line line = {
         .name = "muster status",
-        .summary =
-            "Shows the cluster's workers, with their state and load, its models and its jobs.",
+        .summary = "Shows the cluster's workers, with their state and load, its models, its jobs "
+                   "and its training runs.",
         MU_FLAGS(flags),
     };
     return mu_command_run(line, argv, show_status, &json);

@@ -8,29 +8,33 @@
 #define NO_RANK UINT64_MAX
 
 typedef struct create_settings {
-    const char *role, *model, *job;
+    const char *role, *model, *job, *run;
     uint64_t rank, lifetime;
 } create_settings;
 
 static mu_status read_scope(const create_settings *settings, mu_scope *out) {
     *out = (mu_scope){0};
-    if (settings->model && settings->job)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "give --model or --job, not both");
-    if (settings->rank != NO_RANK && !settings->job)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "--rank needs --job");
-    const char *name = settings->job ? settings->job : settings->model;
-    if (!name)
-        return MU_OK;
-    MU_TRY(mu_name_check(name));
-    *out = (mu_scope){.kind = settings->job ? MU_PB_SCOPE_KIND_JOB : MU_PB_SCOPE_KIND_MODEL,
-                      .has_rank = settings->rank != NO_RANK,
-                      .rank = (uint32_t)settings->rank};
-    MU_SET_TEXT(out->name, name);
+    const char *names[] = {[MU_PB_SCOPE_KIND_MODEL] = settings->model,
+                           [MU_PB_SCOPE_KIND_JOB] = settings->job,
+                           [MU_PB_SCOPE_KIND_RUN] = settings->run};
+    if (settings->rank != NO_RANK && !settings->job && !settings->run)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "--rank needs --job or --run");
+    for (size_t kind = 0; kind < MU_COUNT(names); kind++) {
+        if (!names[kind])
+            continue;
+        if (out->kind)
+            return MU_ERROR(MU_INVALID_ARGUMENT, "give only one of --model, --job and --run");
+        MU_TRY(mu_name_check(names[kind]));
+        *out = (mu_scope){.kind = (mu_pb_scope_kind)kind,
+                          .has_rank = settings->rank != NO_RANK,
+                          .rank = (uint32_t)settings->rank};
+        MU_SET_TEXT(out->name, names[kind]);
+    }
     return MU_OK;
 }
 
 static mu_status read_grant(const create_settings *settings, mu_role *role, mu_scope *scope) {
-    if (!settings->role && !settings->job)
+    if (!settings->role && !settings->job && !settings->run)
         return MU_ERROR(MU_INVALID_ARGUMENT, "missing --role: admin, worker or client");
     MU_TRY(mu_role_parse(settings->role ? settings->role : "client", role));
     MU_TRY(read_scope(settings, scope));
@@ -52,11 +56,13 @@ static int create_main(char **argv) {
     const mu_option flags[] = {
         MU_TEXT_OPTION("role", &settings.role, "ROLE",
                        "admin (everything), worker (joins as one), or client (runs models, joins "
-                       "jobs and sees the status). Default with --job: client."),
+                       "jobs and runs, and sees the status). Default with --job or --run: client."),
         MU_TEXT_OPTION("model", &settings.model, "NAME", "Confine a client to this model."),
         MU_TEXT_OPTION("job", &settings.job, "NAME", "Confine a client to this job."),
+        MU_TEXT_OPTION("run", &settings.run, "NAME", "Confine a client to this training run."),
         {"rank", MU_OPTION_COUNT, &settings.rank, "R",
-         "And to this rank of it. Without this, a rank belongs to the first identity to claim it.",
+         "And to this rank of the job, or shard of the run. Without this, a job's rank belongs to "
+         "the first identity to claim it.",
          0, UINT32_MAX},
         {"ttl", MU_OPTION_DURATION, &settings.lifetime, "TIME",
          "How long it can be used, such as 10m or 30d. Default: 1d.", 1, UINT32_MAX},

@@ -15,6 +15,10 @@ COMMANDS = {
     "xgboost": [],
     "status": [],
     "job": ["create", "list", "delete"],
+    "train": [
+        *("create", "status", "list", "start", "pause", "resume", "finish"),
+        *("checkpoint", "load", "delete"),
+    ],
     "model": ["load", "list", "unload"],
     "token": ["create", "list", "revoke"],
     "login": [],
@@ -161,13 +165,13 @@ def test_a_coordinator_prints_the_join_command_and_logs_the_rest(env):
 
 def test_status_in_json_has_the_promised_keys(cluster):
     status = cluster.status()
-    assert status.keys() == {"coordinator", "workers", "models", "jobs"}
+    assert status.keys() == {"coordinator", "workers", "models", "jobs", "runs"}
     (worker,) = status["workers"]
     assert (worker["state"], worker["pid"]) == ("active", cluster.workers[0].pid)
     assert re.fullmatch(r"w-[0-9a-f]+", worker["id"])
     assert re.fullmatch(r"127\.0\.0\.1:\d+", worker["address"])
     assert [(model["name"], model["state"]) for model in status["models"]] == [("tiny", "ready")]
-    assert status["jobs"] == []
+    assert status["jobs"] == status["runs"] == []
 
 
 def test_status_for_people_shows_workers_and_models(cluster):
