@@ -31,6 +31,15 @@ mu_status mu_read_sized(const void *given, void *out, size_t size) {
     return MU_OK;
 }
 
+mu_status mu_write_sized(void *out, const void *value, size_t size) {
+    size_t room = *(size_t *)out;
+    if (room < sizeof room)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "set the struct's size field to its sizeof");
+    memcpy(out, value, MU_MIN(room, size));
+    *(size_t *)out = room;
+    return MU_OK;
+}
+
 mu_status mu_connect(const mu_connect_options *options, mu_cluster **out) {
     mu_connect_options settings = {0};
     MU_TRY(mu_read_sized(options, &settings, sizeof settings));

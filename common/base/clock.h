@@ -21,6 +21,12 @@ static inline double mu_seconds(mu_time span) {
     return (double)span / (double)MU_SECOND;
 }
 
+/* `seconds` is not negative. The span is at most a century, so it can be added to a time. */
+static inline mu_time mu_span_of(double seconds) {
+    const double century = 100 * 365 * 86400.0;
+    return (mu_time)((seconds < century ? seconds : century) * (double)MU_SECOND);
+}
+
 typedef struct mu_date_text {
     char text[32];
 } mu_date_text;

@@ -1,8 +1,8 @@
 /* How a run and its trainers look from outside: in structs, and in messages. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/text.h"
+#include "client/cluster.h"
 #include "coordinator/training/run.h"
 
 mu_trainer_info mu_run_trainer_info(const mu_run *run, const mu_trainer_entry *trainer) {
@@ -91,16 +91,6 @@ mu_status mu_run_describe(const mu_run *run, bool with_trainers, mu_messages *ou
     return mu_messages_add(out, &message.base);
 }
 
-/* Fills in as much of a caller's struct as its `size` says that it has. */
-static mu_status write_sized(void *out, const void *value, size_t size) {
-    size_t room = *(size_t *)out;
-    if (room < sizeof room)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "set the struct's size field to its sizeof");
-    memcpy(out, value, MU_MIN(room, size));
-    *(size_t *)out = room;
-    return MU_OK;
-}
-
 typedef struct query {
     const mu_run *run;
     void *out;
@@ -111,7 +101,7 @@ typedef struct query {
 static mu_status read_progress(void *context) {
     const query *wish = context;
     mu_run_progress progress = progress_of(wish->run);
-    return write_sized(wish->out, &progress, sizeof progress);
+    return mu_write_sized(wish->out, &progress, sizeof progress);
 }
 
 mu_status mu_run_get_progress(mu_run *run, mu_run_progress *out) {
@@ -124,7 +114,7 @@ static mu_status read_trainer(void *context) {
     for (size_t i = 0; i < crew->count; i++) {
         if (wish->key == (wish->by_id ? crew->trainers[i]->id : i)) {
             mu_trainer_info info = mu_run_trainer_info(wish->run, crew->trainers[i]);
-            return write_sized(wish->out, &info, sizeof info);
+            return mu_write_sized(wish->out, &info, sizeof info);
         }
     }
     return MU_ERROR(MU_NOT_FOUND, "run '%s' has no trainer with the %s %" PRIu64,

@@ -21,9 +21,4 @@ mu_pb_run_settings mu_settings_to_message(const mu_run_settings *settings);
 /* "adamw" */
 const char *mu_optimizer_name(mu_optimizer optimizer);
 
-/* Of a time in settings that have been checked. */
-static inline mu_time mu_span_of(double seconds) {
-    return (mu_time)(seconds * (double)MU_SECOND);
-}
-
 #endif
