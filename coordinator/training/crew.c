@@ -155,6 +155,14 @@ mu_time mu_crew_death_of(const mu_crew *crew, const mu_trainer_entry *trainer) {
     return trainer->heard + mu_span_of(crew->settings->heartbeat_timeout);
 }
 
+void mu_crew_wake(mu_crew *crew, mu_time due, mu_time now) {
+    if (now - due <= mu_span_of(crew->settings->heartbeat_timeout) / MU_BEATS_PER_TIMEOUT)
+        return;
+    for (size_t i = 0; i < crew->count; i++)
+        if (mu_trainer_is_connected(crew->trainers[i]))
+            crew->trainers[i]->heard = now;
+}
+
 bool mu_trainer_has_pushed(const mu_trainer_entry *trainer, uint64_t id) {
     for (size_t i = 0; id && i < MU_REMEMBERED_PUSHES; i++)
         if (trainer->counted_ids[i] == id)

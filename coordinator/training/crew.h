@@ -5,6 +5,7 @@
 #include "coordinator/training/settings.h"
 
 enum {
+    MU_BEATS_PER_TIMEOUT = 5,
     /* A trainer resends only its latest push, so this is ample. */
     MU_REMEMBERED_PUSHES = 32
 };
@@ -65,6 +66,10 @@ void mu_trainer_depart(mu_trainer_entry *trainer, mu_trainer_state state, mu_tim
 
 /* When it will have been silent for too long; MU_NEVER if that cannot happen. */
 mu_time mu_crew_death_of(const mu_crew *crew, const mu_trainer_entry *trainer);
+
+/* The coordinator should have woken at `due`. If it has itself been stopped or starved since, the
+ * silence that it finds is not the trainers' fault. */
+void mu_crew_wake(mu_crew *crew, mu_time due, mu_time now);
 
 bool mu_trainer_has_pushed(const mu_trainer_entry *trainer, uint64_t id);
 void mu_trainer_count_push(mu_trainer_entry *trainer, uint64_t id, const mu_pb_push_header *header,

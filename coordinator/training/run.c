@@ -23,6 +23,7 @@ mu_status mu_run_allocate(mu_runs *runs, const char *id, const mu_run_settings *
     run->log = &runs->members->log;
     run->holders = 1;
     run->claim = -1;
+    run->next_death = MU_NEVER;
     pthread_mutex_init(&run->control, NULL);
     mu_list_init(&run->seats);
     mu_list_init(&run->ballots);

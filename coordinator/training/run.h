@@ -47,9 +47,10 @@ struct mu_run {
 
     mu_list link;
     bool listed;
-    mu_status closing; /* why it serves no more */
-    bool settled_down; /* since then: it has no seat, step or checkpoint left */
-    mu_timer timer;    /* has a function while the run is active */
+    mu_status closing;  /* why it serves no more */
+    bool settled_down;  /* since then: it has no seat, step or checkpoint left */
+    mu_timer timer;     /* has a function while the run is active */
+    mu_time next_death; /* of a trainer, if it stays silent */
     mu_course course;
     bool held;        /* for a load: no step begins */
     unsigned readers; /* who wait to share the weights; likewise */

@@ -117,7 +117,8 @@ static void log_state(mu_run *run) {
 static mu_time proceed(mu_run *run, mu_time now) {
     mu_course *course = &run->course;
     mu_seats_match(run);
-    mu_time next = mu_seats_expire(run, now);
+    mu_crew_wake(&course->crew, run->next_death, now);
+    run->next_death = mu_seats_expire(run, now);
     mu_time deadline = mu_course_advance(course, now);
     if (mu_failed(course->failure))
         mu_seats_end(run, course->failure);
@@ -131,7 +132,7 @@ static mu_time proceed(mu_run *run, mu_time now) {
         mu_seats_assign(run);
     if (!run->held && run->readers == 0)
         step_if_due(run);
-    return MU_MIN(next, deadline);
+    return MU_MIN(run->next_death, deadline);
 }
 
 static mu_time close_down(mu_run *run, mu_time now) {

@@ -7,10 +7,6 @@
 
 #define LONGEST_INTERVAL (2 * MU_SECOND)
 
-enum {
-    BEATS_PER_TIMEOUT = 5
-};
-
 /* One trainer's connection, for as long as its JoinRun lasts. */
 typedef struct trainer_link {
     mu_seat seat;
@@ -92,8 +88,8 @@ static mu_status join_run(void *context, mu_request *request, const mu_pb_join_r
     MU_TRY(mu_random_number(&link->key));
     MU_TRY(mu_seat_take(&link->seat, run, caller, wish));
 
-    mu_time interval =
-        MU_MIN(mu_span_of(run->settings.heartbeat_timeout) / BEATS_PER_TIMEOUT, LONGEST_INTERVAL);
+    mu_time interval = MU_MIN(mu_span_of(run->settings.heartbeat_timeout) / MU_BEATS_PER_TIMEOUT,
+                              LONGEST_INTERVAL);
     mu_rpc_coordinator_join_run_report(
         request, &MU_PB(join_run_reply, .seat = link->key, .id = link->seat.trainer->id,
                         .shard = link->seat.trainer->shard, .settings = run->wire_settings,

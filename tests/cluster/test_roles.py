@@ -57,6 +57,18 @@ RIGHTS = {
         "Broadcast": "admin client site",
         "Barrier": "admin client site",
         "CollectiveStream": "admin client site",
+        "UploadWeights": "admin",
+        "CreateRun": "admin",
+        "ControlRun": "admin",
+        "DeleteRun": "admin",
+        "ListRuns": "admin client scoped site",
+        "JoinRun": "admin client",
+        # These need a seat, which only JoinRun gives.
+        "TrainerHeartbeat": "admin client scoped site",
+        "Pull": "admin client scoped site",
+        "PushStream": "admin client scoped site",
+        "Push": "admin client scoped site",
+        "ReportEvaluation": "admin client scoped site",
     },
     "Worker": {
         "Hello": "coordinator admin client scoped",
