@@ -56,3 +56,38 @@ mu_status mu_json_read(const mu_strings *roots, const char *folder, const char *
     MU_TRY(mu_within(mu_file_read_text(path.text, limit, &text), "%s", name));
     return mu_within(parse_object(text, out), "%s/%s", folder, name);
 }
+
+mu_status mu_json_parse(const char *text, size_t size, json_t **out) {
+    json_error_t error;
+    *out = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
+    if (*out)
+        return MU_OK;
+    if (json_error_code(&error) == json_error_out_of_memory)
+        return mu_allocated(*out);
+    return MU_ERROR(MU_INVALID_ARGUMENT, "not valid JSON at line %d: %s", error.line, error.text);
+}
+
+mu_status mu_json_put(json_t *object, const char *key, json_t *value) {
+    return mu_allocated(json_object_set_new(object, key, value) == 0 ? object : NULL);
+}
+
+json_t *mu_json_of_sizes(const uint64_t *sizes, size_t count) {
+    MU_SCOPED(json_t_drop) json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        if (json_array_append_new(list, json_integer((json_int_t)sizes[i])) != 0)
+            return NULL;
+    return MU_TAKE(list);
+}
+
+bool mu_json_take_sizes(const json_t *list, size_t most, uint64_t *out, size_t *count) {
+    *count = json_array_size(list);
+    if (!json_is_array(list) || *count > most)
+        return false;
+    for (size_t i = 0; i < *count; i++) {
+        const json_t *number = json_array_get(list, i);
+        if (!json_is_integer(number) || json_integer_value(number) < 0)
+            return false;
+        out[i] = (uint64_t)json_integer_value(number);
+    }
+    return true;
+}

@@ -64,20 +64,6 @@ static mu_status read_header(int fd, extent place, json_t **out) {
     return MU_OK;
 }
 
-/* Each number is below 2^63. */
-static bool take_numbers(const json_t *array, size_t most, uint64_t *out, size_t *count) {
-    *count = json_array_size(array);
-    if (!json_is_array(array) || *count > most)
-        return false;
-    for (size_t i = 0; i < *count; i++) {
-        const json_t *number = json_array_get(array, i);
-        if (!json_is_integer(number) || json_integer_value(number) < 0)
-            return false;
-        out[i] = (uint64_t)json_integer_value(number);
-    }
-    return true;
-}
-
 static mu_status check_length(const mu_stored_tensor *tensor) {
     uint64_t bits = bits_of(tensor->dtype);
     if (bits == 0)
@@ -96,12 +82,13 @@ static mu_status describe(const json_t *entry, extent data, mu_stored_tensor *te
     tensor->dtype = json_string_value(json_object_get(entry, "dtype"));
     if (!tensor->dtype)
         return MU_ERROR(MU_DATA_LOSS, "it has no dtype");
-    if (!take_numbers(json_object_get(entry, "shape"), MU_MAX_RANK, tensor->shape, &tensor->rank))
+    if (!mu_json_take_sizes(json_object_get(entry, "shape"), MU_MAX_RANK, tensor->shape,
+                            &tensor->rank))
         return MU_ERROR(MU_DATA_LOSS, "its shape is not a list of at most %d sizes", MU_MAX_RANK);
     uint64_t offsets[2];
     size_t count = 0;
-    if (!take_numbers(json_object_get(entry, "data_offsets"), 2, offsets, &count) || count != 2 ||
-        offsets[0] > offsets[1])
+    if (!mu_json_take_sizes(json_object_get(entry, "data_offsets"), 2, offsets, &count) ||
+        count != 2 || offsets[0] > offsets[1])
         return MU_ERROR(MU_DATA_LOSS, "its data_offsets are not a start and an end");
     tensor->offset = data.begin + offsets[0];
     tensor->bytes = offsets[1] - offsets[0];
@@ -143,7 +130,7 @@ mu_status mu_safetensors_scan(int fd, uint64_t size, mu_tensor_visitor *visit, v
     MU_TRY(find_header(fd, size, &place));
     MU_SCOPED(json_t_drop) json_t *header = NULL;
     MU_TRY(read_header(fd, place, &header));
-    json_object_del(header, "__metadata__");
+    json_object_del(header, MU_SAFETENSORS_METADATA);
 
     MU_SCOPED(mu_free_drop) extent *extents = NULL;
     MU_TRY(MU_NEW_ARRAY(extents, 1 + json_object_size(header)));
@@ -158,4 +145,14 @@ mu_status mu_safetensors_scan(int fd, uint64_t size, mu_tensor_visitor *visit, v
         extents[count++] = (extent){tensor.name, tensor.offset, tensor.offset + tensor.bytes};
     }
     return check_tiling(extents, count, size);
+}
+
+mu_status mu_safetensors_read_metadata(int fd, uint64_t size, const char *key, char **out) {
+    extent place;
+    MU_TRY(find_header(fd, size, &place));
+    MU_SCOPED(json_t_drop) json_t *header = NULL;
+    MU_TRY(read_header(fd, place, &header));
+    const json_t *value = json_object_get(json_object_get(header, MU_SAFETENSORS_METADATA), key);
+    *out = NULL;
+    return json_is_string(value) ? mu_text_format(out, "%s", json_string_value(value)) : MU_OK;
 }

@@ -4,6 +4,9 @@
 
 #include "base/memory.h"
 
+/* The one key of the header that names no tensor. */
+#define MU_SAFETENSORS_METADATA "__metadata__"
+
 enum {
     MU_MAX_HEADER_BYTES = 32 << 20, /* about 250,000 tensors in one file */
     MU_MAX_RANK = 16,
@@ -26,5 +29,9 @@ typedef mu_status mu_tensor_visitor(void *context, const mu_stored_tensor *tenso
  * Success also means that the tensors fill the file without overlap. Messages lack the path. */
 MU_MUST_USE mu_status mu_safetensors_scan(int fd, uint64_t size, mu_tensor_visitor *visit,
                                           void *context);
+
+/* The text under `key` in the file's metadata, or NULL. The caller frees `*out`. */
+MU_MUST_USE mu_status mu_safetensors_read_metadata(int fd, uint64_t size, const char *key,
+                                                   char **out);
 
 #endif
