@@ -205,17 +205,32 @@ configure() {
     (cd "$root" && cmake --preset "$1" --log-level=WARNING -DMUSTER_BUILD_TESTS="$2") >&2
 }
 
-# build_all PRESET
-build_all() {
-    say "Building everything ($1)"
-    configure "$1" ON
-    cmake --build "$root/build/$1" >&2
+# lock_build PRESET: waits for any other script that is building it, and lasts until the shell ends.
+lock_build() {
+    mkdir -p "$root/build"
+    exec 9>"$root/build/$1.lock"
+    flock 9
 }
 
-build_programs() {
+# build_all PRESET
+build_all() (
+    say "Building everything ($1)"
+    lock_build "$1"
+    configure "$1" ON
+    cmake --build "$root/build/$1" >&2
+)
+
+build_programs() (
     say "Building the programs"
+    lock_build release
     local tests=OFF
     if pkg-config --exists cmocka; then tests=ON; fi
     configure release "$tests"
     cmake --build "$root/build/release" --target muster muster-coordinator muster-worker >&2
+)
+
+# A file's tests share their clusters, and so stay in one process. A later `-n 0` runs them in turn.
+run_pytest() {
+    local processes=$(($(nproc) + 1))
+    PATH=$venv/bin:$PATH "$venv/bin/pytest" -n "$((processes < 6 ? processes : 6))" --dist loadfile "$@"
 }
