@@ -121,7 +121,7 @@ static mu_time proceed(mu_run *run, mu_time now) {
     run->next_death = mu_seats_expire(run, now);
     mu_time deadline = mu_course_advance(course, now);
     if (mu_failed(course->failure))
-        mu_seats_end(run, course->failure);
+        mu_seats_end(run, mu_status_with_code(MU_FAILED_PRECONDITION, course->failure));
     if (!course->stepping && course->ending)
         save_last(run, true);
     else if (!course->stepping)

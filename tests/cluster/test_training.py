@@ -212,7 +212,7 @@ def test_a_trainer_that_pauses_is_not_waited_for(scene):
 
 def test_a_run_fails_without_its_trainers_and_tells_those_who_came(scene):
     here = scene(min_workers=2, start_timeout=1)
-    with fails("DEADLINE_EXCEEDED", "in vain for 1 more of the 2 trainers"):
+    with fails("FAILED_PRECONDITION", "in vain for 1 more of the 2 trainers"):
         here.seat("a").pull()
     with fails("FAILED_PRECONDITION", "in vain"):
         here.seat("b")
