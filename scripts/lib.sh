@@ -12,7 +12,8 @@ declare -rA packages=(
         protobuf-c-compiler protobuf-compiler libprotobuf-dev nanopb libnanopb-dev python3-protobuf
         libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev"
     [python]="python3-venv ca-certificates"
-    [test]="libcmocka-dev iproute2 openssl git curl socat tinyproxy-bin"
+    [test]="libcmocka-dev iproute2 openssl git curl socat tinyproxy-bin
+        dataset-fashion-mnist zlib1g-dev"
     [lint]="clang-format clang-tidy shellcheck git"
     [go]="golang-go"
 )
@@ -24,15 +25,12 @@ declare -rA programs=(
     [go]="go"
 )
 
-# Other projects' clients, for the tests. Each set has a folder of its own, and none of the
-# dependencies that it declares, which include NCCL: the 'test' extra has those that it imports.
-# Flower needs older releases than the extra's, so its set names them.
+# Other projects' clients, for the tests, each set in a folder of its own. XGBoost's dependencies
+# include NCCL, so they are left out: the 'test' extra has those that it and FLARE import.
 declare -rA peers=(
-    [xgboost-3.2]="xgboost==3.2.0 nvflare==2.9.0 tensorboard==2.22.0"
-    [xgboost-2.0]="xgboost==2.0.3"
-    [flower]="flwr==1.42.0 click==8.5.1 cryptography==50.0.2 grpcio-health-checking==1.81.1 \
-        httpx==0.29.0 idna==3.22 iterators==0.0.2 protobuf==6.33.6 pycryptodome==3.24.1 \
-        rich==14.3.4 shellingham==1.5.4 typer==0.20.1"
+    [xgboost-3.2]="--no-deps xgboost==3.2.0 nvflare==2.9.0 tensorboard==2.22.0"
+    [xgboost-2.0]="--no-deps xgboost==2.0.3"
+    [flower]="flwr==1.42.0"
 )
 
 say() {
@@ -168,7 +166,7 @@ install_peers() {
         say "Installing ${peers[$name]}"
         read -ra wanted <<<"${peers[$name]}"
         rm -rf "$folder"
-        pip_install --no-deps --only-binary :all: --target "$folder" "${wanted[@]}" ||
+        pip_install --only-binary :all: --target "$folder" "${wanted[@]}" ||
             die "could not install ${peers[$name]}"
         printf '%s\n' "${peers[$name]}" >"$folder/.muster"
     done

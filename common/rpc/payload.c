@@ -155,7 +155,8 @@ mu_status mu_payload_decode(const pb_msgdesc_t *fields, grpc_byte_buffer *bytes,
     bool decoded = pb_decode_ex(&stream, fields, message, PB_DECODE_NOINIT);
     grpc_byte_buffer_reader_destroy(&state.slices);
     if (!decoded)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "the message is malformed: %s", PB_GET_ERROR(&stream));
+        return MU_ERROR(MU_INVALID_ARGUMENT, "the message is malformed: %s",
+                        stream.errmsg ? stream.errmsg : "a field has the wrong wire type");
     return MU_OK;
 }
 

@@ -16,31 +16,44 @@ RELEASES = {"3.2": "3.2.0", "2.0": "2.0.3"}
 TLS_FILES = {"server_cert": "ca.pem", "client_cert": "cert.pem", "client_key": "key.pem"}
 
 
-def environment(release="3.2"):
-    """For a Python that finds what scripts/test installed. FLARE is beside XGBoost 3.2."""
-    folder = Path(sys.prefix, "peers", f"xgboost-{release}")
+def peer_environment(peer):
+    """For a Python that finds what scripts/test installed."""
+    folder = Path(sys.prefix, "peers", peer)
     if not folder.is_dir():
-        lacking(f"XGBoost {release}, which scripts/test installs")
+        lacking(f"{peer}, which scripts/test installs")
     kept = {name: value for name, value in os.environ.items() if "_proxy" not in name.lower()}
     return kept | {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def environment(release="3.2"):
+    """FLARE is beside XGBoost 3.2."""
+    return peer_environment(f"xgboost-{release}")
+
+
+def flower_environment(home):
+    """Flower reports to nobody, and keeps its files in `home`."""
+    quiet = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+    return peer_environment("flower") | quiet | {"FLWR_HOME": str(home)}
 
 
 class XGBoostFailure(Exception):
     pass
 
 
-class XGBoost:
-    """Runs xgboost_process.py. Importing XGBoost takes longer than a training, so it is reused."""
+class Peer:
+    """Runs a script that answers questions. Its imports take longer than those, so it is reused."""
 
-    def __init__(self, release="3.2", prefix=()):
-        self.command = [*prefix, sys.executable, Path(__file__).with_name("xgboost_process.py")]
-        self.release = release
+    failure = RuntimeError
+
+    def __init__(self, script, env, prefix=()):
+        self.command = [*prefix, sys.executable, Path(__file__).with_name(script)]
+        self.env = env
         self.start()
 
     def start(self):
         self.process = subprocess.Popen(
             self.command,
-            env=environment(self.release),
+            env=self.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -63,14 +76,34 @@ class XGBoost:
         return self
 
     def answer(self, timeout=PATIENCE * 2):
-        assert select.select([self.process.stdout], [], [], timeout)[0], "XGBoost did not answer"
+        assert select.select([self.process.stdout], [], [], timeout)[0], "the peer did not answer"
         line = self.process.stdout.readline()
-        assert line, f"XGBoost ended with status {self.process.wait()}"
+        assert line, f"the peer ended with status {self.process.wait()}"
         self.busy = False
         answer = json.loads(line)
         if "error" in answer:
-            raise XGBoostFailure(answer["error"])
+            raise self.failure(answer["error"])
         return answer["result"]
+
+
+class Flower(Peer):
+    def __init__(self, home):
+        super().__init__("flower_process.py", flower_environment(home))
+
+    def serve(self, **options):
+        """Starts Flower's own server, and returns its address. The answer comes at its end."""
+        port = self.ask("free_port").answer()
+        self.ask("serve", address=f"127.0.0.1:{port}", **options)
+        wait_until(lambda: port in dict(listeners(self.process.pid)), "Flower's server listens")
+        return f"127.0.0.1:{port}"
+
+
+class XGBoost(Peer):
+    failure = XGBoostFailure
+
+    def __init__(self, release="3.2", prefix=()):
+        super().__init__("xgboost_process.py", environment(release), prefix)
+        self.release = release
 
     def serve(self, port, world_size, **tls):
         """Only inside a network namespace: XGBoost's own server listens on every interface."""
