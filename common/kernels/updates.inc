@@ -11,6 +11,8 @@ typedef int32_t mask __attribute__((vector_size(VECTOR_BYTES)));
 
 enum {
     LANES = VECTOR_BYTES / sizeof(float),
+    LINE_VALUES = MU_CACHE_LINE / sizeof(float),
+    PREFETCH_BYTES = 768,
     SQUARE_SUMS = 16, /* side by side, in every set */
 };
 
@@ -36,8 +38,14 @@ MU_TEMPLATE vector flush(vector values) {
     return (vector)((mask)values & ~(magnitudes < FLT_MIN));
 }
 
+/* Adding zero turns -0 into 0, as a sum that starts from zero would have. */
+MU_TEMPLATE vector load_gradient(const mu_factors *by, const mu_update *on, size_t at,
+                                 size_t lanes) {
+    return load(on->gradient + at, lanes) * by->scale + 0.0F;
+}
+
 MU_TEMPLATE void step_adamw(const mu_factors *by, const mu_update *on, size_t at, size_t lanes) {
-    vector gradient = load(on->gradient + at, lanes) * by->scale;
+    vector gradient = load_gradient(by, on, at, lanes);
     vector mean = load(on->moments[0].from + at, lanes) * by->keep[0] + gradient * by->take[0];
     vector square =
         load(on->moments[1].from + at, lanes) * by->keep[1] + gradient * gradient * by->take[1];
@@ -50,7 +58,7 @@ MU_TEMPLATE void step_adamw(const mu_factors *by, const mu_update *on, size_t at
 
 MU_TEMPLATE void step_nesterov(const mu_factors *by, const mu_update *on, size_t at, size_t lanes) {
     vector weight = load(on->weights.from + at, lanes);
-    vector gradient = load(on->gradient + at, lanes) * by->scale + weight * by->decay;
+    vector gradient = load_gradient(by, on, at, lanes) + weight * by->decay;
     vector velocity = load(on->moments[0].from + at, lanes) * by->keep[0] + gradient;
     store(flush(velocity), on->moments[0].to + at, lanes);
     store(weight - (gradient + velocity * by->keep[0]) * by->rate, on->weights.to + at, lanes);
@@ -58,30 +66,45 @@ MU_TEMPLATE void step_nesterov(const mu_factors *by, const mu_update *on, size_t
 
 MU_TEMPLATE void step_sgd(const mu_factors *by, const mu_update *on, size_t at, size_t lanes) {
     vector weight = load(on->weights.from + at, lanes);
-    vector gradient = load(on->gradient + at, lanes) * by->scale + weight * by->decay;
+    vector gradient = load_gradient(by, on, at, lanes) + weight * by->decay;
     store(weight - gradient * by->rate, on->weights.to + at, lanes);
+}
+
+/* The CPU's own prefetcher starts afresh on every page, and falls behind with this many streams. */
+MU_TEMPLATE void prefetch(const mu_update *on, size_t moments, size_t at) {
+    size_t ahead = at * sizeof(float) + PREFETCH_BYTES;
+    mu_prefetch_l1((uintptr_t)on->gradient + ahead);
+    mu_prefetch_l1((uintptr_t)on->weights.from + ahead);
+    mu_prefetch_l1((uintptr_t)on->weights.to + ahead);
+    MU_UNROLL
+    for (size_t i = 0; i < moments; i++)
+        mu_prefetch_l1((uintptr_t)on->moments[i].from + ahead);
 }
 
 /* The arguments are copies, which no store can alias, so they stay in registers. */
 MU_TEMPLATE void sweep(void (*step)(const mu_factors *, const mu_update *, size_t, size_t),
-                       mu_factors factors, mu_update update) {
+                       size_t moments, mu_factors factors, mu_update update) {
     size_t at = 0;
-    for (; at + LANES <= update.count; at += LANES)
-        step(&factors, &update, at, LANES);
+    for (; at + LINE_VALUES <= update.count; at += LINE_VALUES) {
+        prefetch(&update, moments, at);
+        MU_UNROLL
+        for (size_t i = 0; i < LINE_VALUES; i += LANES)
+            step(&factors, &update, at + i, LANES);
+    }
     for (; at < update.count; at++)
         step(&factors, &update, at, 1);
 }
 
 static void adamw(const mu_factors *factors, const mu_update *update) {
-    sweep(step_adamw, *factors, *update);
+    sweep(step_adamw, 2, *factors, *update);
 }
 
 static void nesterov(const mu_factors *factors, const mu_update *update) {
-    sweep(step_nesterov, *factors, *update);
+    sweep(step_nesterov, 1, *factors, *update);
 }
 
 static void sgd(const mu_factors *factors, const mu_update *update) {
-    sweep(step_sgd, *factors, *update);
+    sweep(step_sgd, 0, *factors, *update);
 }
 
 static void add_share(const float *values, float share, float *sums, size_t count) {
@@ -110,7 +133,8 @@ static double sum_squares(const float *values, size_t count) {
 
 static void install_vector_updates(mu_kernels *kernels) {
     kernels->updates = (mu_updates){
-        .by_rule = {[MU_UPDATE_SGD] = sgd, [MU_UPDATE_NESTEROV] = nesterov, [MU_UPDATE_ADAMW] = adamw},
+        .by_rule =
+            {[MU_UPDATE_SGD] = sgd, [MU_UPDATE_NESTEROV] = nesterov, [MU_UPDATE_ADAMW] = adamw},
         .add_share = add_share,
         .sum_squares = sum_squares,
     };

@@ -22,10 +22,12 @@ static inline double mu_mean_share(const mu_mean *mean, size_t push) {
     return (double)mean->pushes[push].samples / (double)mean->samples;
 }
 
-/* Of at most MU_MEAN_TILE parameters, in a part that every push holds in memory. */
-void mu_mean_of_tile(const mu_mean *mean, size_t part, size_t first, size_t count, float *out);
+/* Of at most MU_MEAN_TILE parameters, in a part that every push holds in memory. The result is
+ * in `scratch`, or in the push if there is only one. */
+const float *mu_mean_of_tile(const mu_mean *mean, size_t part, size_t first, size_t count,
+                             float *scratch);
 
-/* Of a part of the parameters, with the same bits. `scratch` has MU_MAX_PUSH_PART_BYTES. */
+/* Of a part of the parameters, with the same values. `scratch` has MU_MAX_PUSH_PART_BYTES. */
 MU_MUST_USE mu_status mu_mean_of_parameters(const mu_mean *mean, size_t part, void *scratch,
                                             float *out);
 

@@ -31,10 +31,15 @@ static void add_tile(const mu_mean *mean, size_t push, const mu_gradient *gradie
     mean->kernels->updates.add_share(values, share, sums, count);
 }
 
-void mu_mean_of_tile(const mu_mean *mean, size_t part, size_t first, size_t count, float *out) {
-    memset(out, 0, count * sizeof *out);
+const float *mu_mean_of_tile(const mu_mean *mean, size_t part, size_t first, size_t count,
+                             float *scratch) {
+    const mu_gradient *only = mu_push_held_gradient(mean->pushes[0].push, part);
+    if (mean->count == 1 && only->compression != MU_COMPRESS_TOPK)
+        return widen(mean->kernels, only, first, count, scratch);
+    memset(scratch, 0, count * sizeof *scratch);
     for (size_t i = 0; i < mean->count; i++)
-        add_tile(mean, i, mu_push_held_gradient(mean->pushes[i].push, part), first, count, out);
+        add_tile(mean, i, mu_push_held_gradient(mean->pushes[i].push, part), first, count, scratch);
+    return scratch;
 }
 
 mu_status mu_mean_of_parameters(const mu_mean *mean, size_t part, void *scratch, float *out) {

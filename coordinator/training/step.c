@@ -168,11 +168,11 @@ static void update_task(void *context, size_t part, uint32_t thread) {
     size_t count = mu_layout_part_bytes(stepper->layout, part) / sizeof(float);
     alignas(MU_CACHE_LINE) float tile[MU_MEAN_TILE];
     for (size_t first = 0; first < count; first += MU_MEAN_TILE) {
-        mu_update update = {.count = MU_MIN(MU_MEAN_TILE, count - first), .gradient = tile};
+        mu_update update = {.count = MU_MIN(MU_MEAN_TILE, count - first)};
         if (work->gradient.count)
             update.gradient = floats_of(&work->gradient, part) + first;
         else
-            mu_mean_of_tile(&work->mean, part, first, update.count, tile);
+            update.gradient = mu_mean_of_tile(&work->mean, part, first, update.count, tile);
         update.weights = stepped_at(&work->before->weights, &work->after.weights, part, first);
         for (size_t i = 0; i < MU_MOMENTS; i++)
             update.moments[i] =
