@@ -2,13 +2,16 @@ add_library(mu_client STATIC
   client.c connection.c exec_rules.c link.c manifest_message.c router.c routes.c split.c
   collectives/calls.c collectives/communicator.c collectives/feed.c collectives/jobs.c
   collectives/transfer.c
-  training/layout_message.c)
+  training/compressor.c training/layout_message.c training/liaison.c training/pull.c
+  training/push.c training/replica.c training/report.c training/round_config.c training/selection.c
+  training/tether.c training/trainer.c)
 target_include_directories(mu_client PUBLIC include)
 target_link_libraries(mu_client PUBLIC mu_rpc)
 set_target_properties(mu_client PROPERTIES OUTPUT_NAME muster)
 
 # -O2 does not vectorise the sums.
-set_source_files_properties(split.c PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+set_source_files_properties(split.c training/compressor.c training/replica.c
+  PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 add_executable(muster
   cli/bench.c cli/bench_kernels.c cli/bench_kernels_layers.c cli/bench_kernels_limits.c cli/child.c
