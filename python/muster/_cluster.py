@@ -11,7 +11,7 @@ from muster import _arrays, _credentials, _wire
 from muster._channel import Channel, check_timeout, dial
 from muster._communicator import Communicator
 from muster._credentials import StrPath
-from muster._errors import InvalidArgumentError, UnavailableError
+from muster._errors import InvalidArgumentError, NotFoundError, UnavailableError
 from muster._exec import Request, check_index
 from muster._stream import Connection
 from muster._training import layout
@@ -261,12 +261,15 @@ class Cluster:
         return Run(self._call, name)
 
     def run(self, name: str | None = None) -> Run:
-        """A run that exists. `name` defaults to the one to which the credential is confined."""
+        """A run that exists. `name` defaults to the one to which the credential is confined, or
+        else to the only one."""
         name = self._own_run if name is None else runs.check_name(name)
-        if name is None:
-            raise InvalidArgumentError("name a run, as the credential is not confined to one")
-        self._call("ListRuns", name=name)
-        return Run(self._call, name)
+        names = [run.settings.name for run in self._call("ListRuns", name=name).runs]
+        if not names:
+            raise NotFoundError("there is no run: make one with `muster train create`")
+        if len(names) > 1:
+            raise InvalidArgumentError(f"name one of the runs: {', '.join(names)}")
+        return Run(self._call, names[0])
 
     def runs(self) -> list[Run]:
         return [Run(self._call, run.settings.name) for run in self._call("ListRuns").runs]
@@ -285,7 +288,7 @@ class Cluster:
         profile: Mapping[str, int] | None = None,
         patience: float = _PATIENCE,
     ) -> Trainer:
-        """Joins `run`, by default the credential's, on a connection of its own.
+        """Joins `run`, by default the credential's or the only one, on a connection of its own.
 
         `weights` maps the names of this trainer's tensors to arrays. They must match the run's by
         name and shape, and start it if it has none. `buffers` names the floats among them that are

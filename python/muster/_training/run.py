@@ -10,6 +10,7 @@ from muster._channel import check_timeout
 from muster._credentials import StrPath
 from muster._errors import DeadlineExceededError, FailedPreconditionError, InvalidArgumentError
 from muster._exec import check_index
+from muster._training import config
 
 # Makes a call of the coordinator's, such as call("ListRuns", name="r"), and takes a `timeout`.
 Call = Callable[..., Any]
@@ -40,17 +41,13 @@ def check_name(run: str) -> str:
     return run
 
 
-def _config_line(key: str, value: Any) -> str:
-    return f"{key}={str(value).lower() if isinstance(value, bool) else value}"
-
-
 def make_settings(name: str, given: Mapping[str, Any]) -> Any:
     fields = {"name": check_name(name), **given}
     for key in _NEVER_ZERO:
         if fields.get(key) == 0:
             raise InvalidArgumentError(f"{key} must be above 0")
-    if isinstance(config := fields.get("config"), Mapping):
-        fields["config"] = [_config_line(key, value) for key, value in config.items()]
+    if isinstance(entries := fields.get("config"), Mapping):
+        fields["config"] = config.write(entries)
     if isinstance(folder := fields.get("checkpoint_dir"), os.PathLike):
         fields["checkpoint_dir"] = os.fspath(folder)
     return _wire.build("RunSettings", fields, "setting")

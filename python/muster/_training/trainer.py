@@ -16,11 +16,10 @@ from muster._channel import check_timeout
 from muster._errors import AbortedError, FailedPreconditionError, InvalidArgumentError
 from muster._exec import check_index
 from muster._training.compression import Compressor
+from muster._training.config import Scalar
 from muster._training.layout import Bytes, Layout, Spec, cut
 from muster._training.seat import Seat, Tenure, log
 from muster._training.transfer import Deadline, Pull, Push
-
-Scalar = bool | int | float | str
 
 PULL_TIMEOUT = 3600.0
 _PushHeader = _wire.message("PushHeader")
