@@ -1,24 +1,14 @@
 #include "client/training/replica.h"
 
-static mu_status add_tensor(mu_replica *replica, const mu_tensor *tensor) {
-    size_t index = replica->own.count;
-    if (tensor->rank > 0 && !tensor->shape)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "the shape of tensor %zu is NULL", index);
-    MU_TRY(mu_layout_add(&replica->own, tensor));
-    if (replica->own.slots[index].count > 0 && !tensor->data)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "the data of tensor '%.120s' is NULL", tensor->name);
-    replica->own_arrays[index] = tensor->data;
-    return MU_OK;
-}
-
 mu_status mu_replica_init(const mu_tensor *tensors, size_t count, mu_replica *out) {
+    MU_TRY(mu_layout_of_tensors(tensors, count, &out->own));
     MU_TRY(MU_NEW_ARRAY(out->own_arrays, count));
     MU_TRY(MU_NEW_ARRAY(out->order, count));
     MU_TRY(MU_NEW_ARRAY(out->arrays, count));
     MU_TRY(MU_NEW_ARRAY(out->gradients, count));
-    for (size_t i = 0; tensors && i < count; i++)
-        MU_TRY(add_tensor(out, &tensors[i]));
-    return mu_layout_check(&out->own);
+    for (size_t i = 0; i < count; i++)
+        out->own_arrays[i] = tensors[i].data;
+    return MU_OK;
 }
 
 void mu_replica_clear(mu_replica *replica) {

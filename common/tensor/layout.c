@@ -18,6 +18,8 @@ static mu_status describe(const mu_tensor *tensor, mu_slot *out) {
                         tensor->dtype);
     if (tensor->rank > MU_MAX_RANK)
         return MU_ERROR(MU_INVALID_ARGUMENT, "it has more than %d dimensions", MU_MAX_RANK);
+    if (tensor->rank > 0 && !tensor->shape)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "its shape is NULL");
     *out = (mu_slot){.dtype = tensor->dtype,
                      .buffer = tensor->buffer || type->integer,
                      .rank = tensor->rank,
@@ -56,6 +58,18 @@ mu_status mu_layout_add(mu_layout *layout, const mu_tensor *tensor) {
     }
     layout->slots[layout->count++] = slot;
     return MU_OK;
+}
+
+mu_status mu_layout_of_tensors(const mu_tensor *tensors, size_t count, mu_layout *out) {
+    if (count > 0 && !tensors)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "the array of tensors is NULL");
+    for (size_t i = 0; i < count; i++) {
+        MU_TRY(mu_layout_add(out, &tensors[i]));
+        if (out->slots[i].count > 0 && !tensors[i].data)
+            return MU_ERROR(MU_INVALID_ARGUMENT, "the data of tensor '%.120s' is NULL",
+                            tensors[i].name);
+    }
+    return mu_layout_check(out);
 }
 
 void mu_layout_clear(mu_layout *layout) {

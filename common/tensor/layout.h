@@ -38,6 +38,9 @@ MU_MUST_USE mu_status mu_layout_add(mu_layout *layout, const mu_tensor *tensor);
 /* After the last is added: fails if there is no value at all, or if two tensors share a name. */
 MU_MUST_USE mu_status mu_layout_check(const mu_layout *layout);
 
+/* Both of those, for the tensors of a public function's caller, whose pointers it checks too. */
+MU_MUST_USE mu_status mu_layout_of_tensors(const mu_tensor *tensors, size_t count, mu_layout *out);
+
 /* Leaves it empty. Suits MU_SCOPED, and is needed after a failure above too. */
 void mu_layout_clear(mu_layout *layout);
 

@@ -216,8 +216,7 @@ static mu_status copy_out(const mu_layout *model, const mu_parts *weights, const
     MU_SCOPED(mu_layout_clear) mu_layout typed = {0};
     MU_SCOPED(mu_free_drop) size_t *order_of = NULL;
     MU_SCOPED(mu_free_drop) void **arrays = NULL;
-    for (size_t i = 0; i < count; i++)
-        MU_TRY(mu_layout_add(&own, &tensors[i]));
+    MU_TRY(mu_layout_of_tensors(tensors, count, &own));
     MU_TRY(MU_NEW_ARRAY(order_of, model->count));
     MU_TRY(MU_NEW_ARRAY(arrays, model->count));
     MU_TRY(mu_within(mu_layout_match(model, &own, order_of), "the model is not the run's"));

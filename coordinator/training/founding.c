@@ -203,12 +203,10 @@ static mu_status read_tensors(const mu_run_settings *settings, const void *sourc
         return MU_OK;
     MU_SCOPED(mu_layout_clear) mu_layout given = {0};
     MU_SCOPED(mu_free_drop) void **arrays = NULL;
+    MU_TRY(mu_layout_of_tensors(tensors, count, &given));
     MU_TRY(MU_NEW_ARRAY(arrays, count));
-    for (size_t i = 0; i < count; i++) {
-        MU_TRY(mu_layout_add(&given, &tensors[i]));
+    for (size_t i = 0; i < count; i++)
         arrays[i] = tensors[i].data;
-    }
-    MU_TRY(mu_layout_check(&given));
     MU_TRY(mu_layout_copy_for(settings, &given, &out->layout));
     return mu_parts_pack(&out->layout, arrays, &out->state.weights);
 }

@@ -33,3 +33,4 @@ target_compile_definitions(rpc_proxy_test PRIVATE
 muster_unit_tests(collectives mu_collectives mu_client gRPC::core)
 muster_unit_tests(client mu_client)
 muster_unit_tests(coordinator mu_coordinator SQLite::SQLite3)
+muster_unit_tests(embedding mu_coordinator)
