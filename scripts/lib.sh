@@ -10,10 +10,10 @@ venv=$root/.venv
 declare -rA packages=(
     [build]="build-essential cmake ninja-build pkg-config libgrpc-dev libprotobuf-c-dev
         protobuf-c-compiler protobuf-compiler libprotobuf-dev nanopb libnanopb-dev python3-protobuf
-        libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev"
+        libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev zlib1g-dev"
     [python]="python3-venv ca-certificates"
     [test]="libcmocka-dev iproute2 openssl git curl socat tinyproxy-bin
-        dataset-fashion-mnist zlib1g-dev"
+        dataset-fashion-mnist"
     [lint]="clang-format clang-tidy shellcheck git"
     [go]="golang-go"
 )
