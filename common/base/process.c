@@ -38,8 +38,9 @@ static sigset_t stop_signals(void) {
 
 void mu_process_hold_signals(void) {
     sigset_t signals = stop_signals();
-    /* A daemon outlives the reader of its log. */
+    /* A daemon outlives the reader of its log, and a file that passes `ulimit -f`. */
     sigaddset(&signals, SIGPIPE);
+    sigaddset(&signals, SIGXFSZ);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
 }
 

@@ -32,6 +32,7 @@ static mu_code code_of_errno(int errnum) {
     case ENOMEM:
     case ENOSPC:
     case EDQUOT:
+    case EFBIG:
     case EMFILE:
     case ENFILE:
     case EAGAIN:

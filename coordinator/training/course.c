@@ -222,10 +222,11 @@ void mu_course_describe_wait(const mu_course *course, char *out, size_t size) {
         mu_text_append(out, size, "an admin to resume it");
     else if (course->started)
         describe_round(course, out, size);
+    else if (connected == 0 && wanted == 1)
+        mu_text_append(out, size, "a trainer");
     else if (connected < wanted)
-        mu_text_append(out, size, "%" PRIu32 " more of the %" PRIu32 " trainer%s that it %s",
-                       wanted - connected, wanted, wanted > 1 ? "s" : "",
-                       course->regroup ? "had" : "needs");
+        mu_text_append(out, size, "%" PRIu32 " more of the %" PRIu32 " trainers that it %s",
+                       wanted - connected, wanted, course->regroup ? "had" : "needs");
     else
         mu_text_append(out, size, course->lineage ? "an admin to start it" : "a trainer's weights");
     mu_text_clean(out); /* a name may have been cut inside a character */

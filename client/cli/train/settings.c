@@ -181,7 +181,7 @@ static mu_status store(const flag *row, const mu_flag_value *value, mu_pb_run_se
 
 /* The coordinator has another working folder. */
 static mu_status anchor_checkpoints(mu_path *storage, mu_pb_run_settings *settings) {
-    if (!*settings->checkpoint_dir || *settings->checkpoint_dir == '/')
+    if (!mu_text_is_set(settings->checkpoint_dir) || *settings->checkpoint_dir == '/')
         return MU_OK;
     MU_TRY(mu_path_resolve(".", storage));
     MU_TRY(mu_path_format(storage, "%s/%s", storage->text, settings->checkpoint_dir));
@@ -193,9 +193,9 @@ mu_status mu_run_flags_read(mu_run_flags *flags, mu_pb_run_settings *settings) {
     for (size_t i = 0; i < MU_RUN_FLAGS; i++)
         if (is_given(&flags->values[i]))
             MU_TRY(mu_within(store(&table[i], &flags->values[i], settings), "--%s", table[i].name));
-    if (settings->plaintext && !*settings->flower)
+    if (settings->plaintext && !settings->flower)
         return MU_ERROR(MU_INVALID_ARGUMENT, "--plaintext needs --flower");
-    if (*settings->flower)
+    if (settings->flower)
         MU_TRY(mu_within(mu_address_parse(settings->flower, 0, &(mu_address){0}), "--flower"));
     return mu_within(anchor_checkpoints(&flags->checkpoint_dir, settings), "--checkpoint-dir");
 }
