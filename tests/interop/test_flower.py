@@ -5,6 +5,9 @@ import io
 import itertools
 import queue
 import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
@@ -15,7 +18,7 @@ from safetensors.numpy import load_file
 import muster
 from harness import PATIENCE, Cluster, wait_until
 from interop import wire
-from interop.peers import Flower
+from interop.peers import Flower, flower_environment
 
 SAMPLES = (10, 30, 60)
 RATES = (0.5, 0.25, 0.25)
@@ -103,17 +106,9 @@ def expected(processes, tmp_path_factory):
     return saved(path), server.answer()
 
 
-@pytest.mark.parametrize("plaintext", [True, False], ids=["plaintext", "TLS"])
-def test_clients_reach_the_weights_and_metrics_of_flowers_own_server(
-    cluster, flower, new_run, expected, tmp_path, plaintext
-):
-    config = ["rate=0.5", "2:rate=0.25"]
-    run = new_run(min_workers=3, total_steps=len(RATES), config=config, plaintext=plaintext)
-    ca = None if plaintext else cluster.credentials / "ca.pem"
-    train(flower, run, *unequal_clients(tmp_path / "weights.npz"), ca=ca)
-
+def assert_as_under_flower(run, path, expected):
     weights, metrics = expected
-    ours = saved(tmp_path / "weights.npz")
+    ours = saved(path)
     assert [array.dtype for array in ours] == ["f4", "f4", "f8", "i8", "f4", "f4"]
     for got, wanted in zip(ours, weights, strict=True):
         assert got.shape == wanted.shape
@@ -127,7 +122,18 @@ def test_clients_reach_the_weights_and_metrics_of_flowers_own_server(
     assert (evaluation["step"], evaluation["samples"]) == (3, 200)
     found = metrics_of(evaluation) | {"loss": evaluation["loss"]}
     assert found == pytest.approx(metrics["evaluation"], rel=1e-5)
-    assert all(each["name"].startswith("127.0.0.1:") for each in status["trainers"])
+
+
+@pytest.mark.parametrize("plaintext", [True, False], ids=["plaintext", "TLS"])
+def test_clients_reach_the_weights_and_metrics_of_flowers_own_server(
+    cluster, flower, new_run, expected, tmp_path, plaintext
+):
+    config = ["rate=0.5", "2:rate=0.25"]
+    run = new_run(min_workers=3, total_steps=len(RATES), config=config, plaintext=plaintext)
+    ca = None if plaintext else cluster.credentials / "ca.pem"
+    train(flower, run, *unequal_clients(tmp_path / "weights.npz"), ca=ca)
+    assert_as_under_flower(run, tmp_path / "weights.npz", expected)
+    assert all(each["name"].startswith("127.0.0.1:") for each in run.status()["trainers"])
 
 
 def test_a_port_with_tls_turns_away_plaintext(flower, new_run):
@@ -363,3 +369,36 @@ def test_a_client_that_half_closes_loses_its_seat(new_run):
         with pytest.raises(grpc.RpcError, match="closed its side"):
             next(instructions)
         assert run.status()["connected"] == 0
+
+
+def test_the_runner_reaches_the_weights_of_flowers_own_server_over_mutual_tls(
+    cluster, new_run, expected, tmp_path
+):
+    config = ["rate=0.5", "2:rate=0.25"]
+    run = new_run(
+        flower="",
+        plaintext=False,
+        optimizer="fedavg",
+        min_workers=3,
+        total_steps=len(RATES),
+        config=config,
+        evaluate_every=1,
+    )
+    clients = unequal_clients(str(tmp_path / "weights.npz"))
+    (tmp_path / "my app").mkdir()
+    (app := tmp_path / "my app/client.py").write_text(
+        f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
+        "from flower_process import Evaluator\n"
+        "def client_fn(context):\n"
+        f"    return Evaluator(**{clients!r}[context.node_config['partition-id']]).to_client()\n"
+    )
+    env = flower_environment(tmp_path)
+    env["PYTHONPATH"] += f":{Path(muster.__file__).parent.parent}"
+    env["MUSTER_TOKEN"] = cluster.token("client", "--run", run.name)
+    command = [sys.executable, "-m", "muster.flower", f"{app}:client_fn"]
+    with ThreadPoolExecutor(len(clients)) as pool:
+        runners = [
+            pool.submit(subprocess.call, command, env=env, timeout=2 * PATIENCE) for _ in clients
+        ]
+    assert [runner.result() for runner in runners] == [0, 0, 0]
+    assert_as_under_flower(run, tmp_path / "weights.npz", expected)
