@@ -170,7 +170,7 @@ void mu_coordinator_wind_down(mu_coordinator *coordinator) {
     while (coordinator->deposits > 0)
         mu_engine_step(members->engine, MU_NEVER);
     if (coordinator->runs)
-        mu_runs_stop(coordinator->runs);
+        coordinator->saved = mu_runs_stop(coordinator->runs);
     mu_time deadline = mu_now() + GRACE;
     mu_jobs_stop(&coordinator->jobs, deadline);
     if (members->server)

@@ -33,6 +33,7 @@ struct mu_coordinator {
     mu_couriers *couriers;
     mu_jobs jobs;
     struct mu_runs *runs;
+    mu_status saved;        /* whether they were, once it has stopped */
     atomic_size_t deposits; /* tokens that other threads wait for the main one to store */
 
     pthread_mutex_t lock; /* guards what follows */

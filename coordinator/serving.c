@@ -47,7 +47,7 @@ mu_status mu_coordinator_run(mu_coordinator *coordinator) {
         serve(coordinator);
     else
         await_stop(coordinator);
-    return MU_OK;
+    return coordinator->saved;
 }
 
 mu_status mu_coordinator_start(mu_coordinator *coordinator) {

@@ -90,12 +90,14 @@ static mu_status check_kind(const mu_trainer *trainer, const void *const *gradie
 }
 
 static mu_pb_push_header make_header(mu_trainer *trainer, mu_findings *findings) {
-    uint64_t local_step = mu_liaison_tether(trainer->liaison)->local_step += trainer->local_steps;
+    mu_tether *tether = mu_liaison_tether(trainer->liaison);
+    tether->local_step += trainer->local_steps;
     return MU_PB(push_header, .lineage = trainer->assignment->lineage,
                  .base_step = trainer->assignment->step, .samples = findings->samples,
                  .loss = findings->loss, .delta = trainer->replica.base != NULL,
-                 .seconds = mu_seconds(mu_now() - trainer->working_since), .local_step = local_step,
-                 .n_metrics = findings->metric_count, .metrics = findings->metrics);
+                 .seconds = mu_seconds(mu_now() - trainer->working_since),
+                 .local_step = tether->local_step, .n_metrics = findings->metric_count,
+                 .metrics = findings->metrics);
 }
 
 static mu_status compress_and_deliver(mu_trainer *trainer, mu_pb_push_header header,

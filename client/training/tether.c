@@ -107,14 +107,26 @@ static mu_status check_terms(const mu_pb_join_run_reply *terms) {
     return MU_OK;
 }
 
+/* The run may not be the only one by then. */
+static mu_status prepare_to_rejoin(mu_tether *self, const mu_pb_join_run_reply *terms) {
+    mu_pb_join_run_request wish = *self->wish;
+    wish.run = terms->settings->name;
+    if (wish.wish_case != MU_PB_JOIN_RUN_REQUEST_HAS_SHARD) {
+        wish.wish_case = MU_PB_JOIN_RUN_REQUEST_HAS_FORMER_SHARD;
+        wish.former_shard = terms->shard;
+    }
+    mu_pb_join_run_request *next = NULL;
+    MU_TRY(MU_PB_CLONE(next, &wish));
+    mu_pb_drop(&self->wish);
+    self->wish = next;
+    return MU_OK;
+}
+
 static mu_status take_seat(mu_tether *self, const mu_pb_join_run_reply *terms) {
     MU_TRY(check_terms(terms));
     mu_pb_drop(&self->terms);
     MU_TRY(MU_PB_CLONE(self->terms, terms));
-    if (self->wish->wish_case != MU_PB_JOIN_RUN_REQUEST_HAS_SHARD) {
-        self->wish->wish_case = MU_PB_JOIN_RUN_REQUEST_HAS_FORMER_SHARD;
-        self->wish->former_shard = terms->shard;
-    }
+    MU_TRY(prepare_to_rejoin(self, terms));
     self->trouble = MU_OK;
     self->joins++;
     mu_timer_set(self->engine, &self->watchdog, mu_now() + longest_silence(self));

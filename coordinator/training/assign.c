@@ -59,10 +59,10 @@ static bool can_send_another_version(const mu_run *run) {
     return true;
 }
 
-static bool is_wanted(const mu_run *run, const mu_seat *seat, uint32_t share) {
+static bool is_wanted(const mu_run *run, const mu_seat *seat, mu_share share) {
     const mu_trainer_entry *trainer = seat->trainer;
     return seat->asking && (run->course.finished ||
-                            (!trainer->paused && run->course.turns[trainer->shard] < share));
+                            (!trainer->paused && mu_course_wants(&run->course, trainer, share)));
 }
 
 static mu_status assign(mu_run *run, mu_seat *seat, mu_pb_assignment assignment) {
@@ -84,7 +84,7 @@ static mu_status assign(mu_run *run, mu_seat *seat, mu_pb_assignment assignment)
     return MU_OK;
 }
 
-static mu_status assign_all(mu_run *run, uint32_t share) {
+static mu_status assign_all(mu_run *run, mu_share share) {
     const mu_course *course = &run->course;
     uint64_t every = run->settings.evaluate_every;
     bool evaluate = every && course->step > 0 && (course->step % every == 0 || course->finished);
@@ -114,7 +114,7 @@ static mu_status answer_those_who_ask(mu_run *run) {
                         run->settings.name);
     if (!mu_run_layout(run))
         return find_donor(run);
-    uint32_t share = mu_course_share(&run->course);
+    mu_share share = mu_course_share(&run->course);
     MU_LIST_EACH (at, &run->seats)
         if (is_wanted(run, seat_at(at), share))
             return can_send_another_version(run) ? assign_all(run, share) : MU_OK;

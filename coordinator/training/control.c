@@ -39,7 +39,7 @@ static mu_status has_trainers(void *context) {
 }
 
 static mu_status has_finished(void *run) {
-    return ((const mu_run *)run)->course.finished ? MU_OK : not_yet(run);
+    return ((const mu_run *)run)->course.finished ? mu_run_check_saved(run) : not_yet(run);
 }
 
 static mu_time deadline_in(double seconds) {
@@ -68,6 +68,10 @@ static mu_status apply_rule(void *context) {
     mu_run *run = wish->run;
     MU_TRY(mu_run_check_open(run));
     MU_TRY(wish->rule(&run->course, mu_now()));
+    if (wish->rule == mu_course_start)
+        run->started_with = run->course.needed;
+    if (mu_failed(run->port_problem))
+        mu_run_reopen_port(run);
     mu_run_settle(run);
     return MU_OK;
 }
@@ -123,9 +127,7 @@ mu_status mu_run_save(mu_run *run) {
 
 static mu_status has_saved_last(void *context) {
     const mu_run *run = context;
-    if (!run->course.finished)
-        return MU_NOT_YET;
-    return run->keeper.dirty ? run->keeper.outcome : MU_OK;
+    return run->course.finished ? mu_run_check_saved(run) : MU_NOT_YET;
 }
 
 mu_status mu_run_finish(mu_run *run) {
@@ -159,6 +161,8 @@ static mu_status install_between_steps(void *context) {
     if (mu_run_layout(run))
         MU_TRY(mu_within(check_same_model(&run->layout, &wish->saved->layout),
                          "%s is not of this run's model", wish->saved->path.text));
+    if (!run->course.started)
+        wish->saved->state.trainers = 0; /* it waits for its own, and not for those */
     MU_TRY(mu_run_install(run, &wish->saved->layout, &wish->saved->state));
     wish->checkpoint = mu_keeper_ask(run);
     wish->state = run->course.paused ? MU_RUN_PAUSED : 0;

@@ -36,11 +36,8 @@ void mu_course_begin(mu_course *course, uint64_t lineage, uint64_t step, uint32_
     course->step = step;
     course->ending = course->finished = false;
     course->failure = MU_OK;
-    if (trainers > 0 && !course->started) {
+    if (!course->started)
         course->regroup = trainers;
-        course->needed = MU_MIN(course->needed, trainers);
-        course->released = true;
-    }
     for (size_t i = 0; i < course->crew.count; i++)
         course->crew.trainers[i]->evaluated = 0;
     restart_clock(course, now);
@@ -62,12 +59,15 @@ mu_status mu_course_resume(mu_course *course, mu_time now) {
     return MU_OK;
 }
 
+void mu_course_release(mu_course *course, uint32_t trainers) {
+    course->needed = MU_MIN(course->needed, trainers);
+    course->released = true;
+}
+
 mu_status mu_course_start(mu_course *course, mu_time now) {
     MU_TRY(mu_course_resume(course, now));
-    uint32_t connected = mu_crew_count(&course->crew, mu_trainer_is_connected);
-    course->needed = MU_MIN(course->needed, MU_MAX(connected, 1));
+    mu_course_release(course, MU_MAX(mu_crew_count(&course->crew, mu_trainer_is_connected), 1));
     course->regroup = MU_MIN(course->regroup, course->needed);
-    course->released = true;
     return MU_OK;
 }
 
@@ -100,11 +100,13 @@ static void start(mu_course *course, mu_time now) {
 static mu_time await_start(mu_course *course, mu_time now) {
     bool gathered =
         mu_crew_count(&course->crew, mu_trainer_is_connected) >= trainers_to_start(course);
+    if (course->ready)
+        restart_clock(course, now);
+    course->ready = course->lineage && gathered;
     bool late = now >= course->deadline;
     if (course->lineage && course->released && (gathered || (course->regroup && late))) {
         start(course, now);
-    } else if (course->lineage && gathered) {
-        restart_clock(course, now); /* only an admin's word is missing, and that has no deadline */
+    } else if (course->ready) {
         return MU_NEVER;
     } else if (late) {
         char awaited[256];
@@ -151,18 +153,40 @@ static uint32_t quorum_of(const mu_course *course) {
                                      : course->needed;
 }
 
-static uint32_t usual_share(const mu_course *course) {
-    uint32_t pushes = course->settings->pushes_per_step;
-    uint32_t trainers = MU_MAX(mu_crew_count(&course->crew, mu_trainer_is_working), course->needed);
-    return pushes ? (pushes + trainers - 1) / trainers : 1;
+/* The shard after those of the `count` lowest working trainers. */
+static uint32_t shard_after(const mu_crew *crew, uint32_t count) {
+    bool working[MU_MAX_TRAINERS] = {0};
+    for (size_t i = 0; i < crew->count; i++)
+        working[crew->trainers[i]->shard] |= mu_trainer_is_working(crew->trainers[i]);
+    uint32_t shard = 0;
+    while (count > 0 && shard < MU_MAX_TRAINERS)
+        count -= working[shard++];
+    return shard;
 }
 
-static bool is_awaited(const mu_course *course, const mu_trainer_entry *trainer, uint32_t share) {
-    return mu_trainer_is_working(trainer) && course->turns[trainer->shard] < share;
+/* The shares of a synchronous step add up to its pushes, so that no order of arrival picks them;
+ * but trainers beyond that number race. Room is left for those that a quorum lacks. */
+static mu_share usual_share(const mu_course *course) {
+    uint32_t pushes = course->settings->pushes_per_step;
+    uint32_t trainers =
+        MU_MAX(mu_crew_count(&course->crew, mu_trainer_is_working), quorum_of(course));
+    if (pushes <= trainers)
+        return (mu_share){1, 0};
+    if (course->settings->asynchronous)
+        return (mu_share){(pushes + trainers - 1) / trainers, 0};
+    return (mu_share){pushes / trainers, shard_after(&course->crew, pushes % trainers)};
+}
+
+bool mu_course_wants(const mu_course *course, const mu_trainer_entry *trainer, mu_share share) {
+    return course->turns[trainer->shard] < share.each + (trainer->shard < share.one_more_below);
+}
+
+static bool is_awaited(const mu_course *course, const mu_trainer_entry *trainer, mu_share share) {
+    return mu_trainer_is_working(trainer) && mu_course_wants(course, trainer, share);
 }
 
 static uint32_t count_awaited(const mu_course *course) {
-    uint32_t share = usual_share(course);
+    mu_share share = usual_share(course);
     uint32_t count = 0;
     for (size_t i = 0; i < course->crew.count; i++)
         count += is_awaited(course, course->crew.trainers[i], share);
@@ -182,14 +206,14 @@ static bool is_due(const mu_course *course) {
                                (course->overdue || count_awaited(course) == 0));
 }
 
-uint32_t mu_course_share(const mu_course *course) {
+mu_share mu_course_share(const mu_course *course) {
     if (!is_between_steps(course) || (!course->settings->asynchronous && is_due(course)))
-        return 0;
+        return (mu_share){0};
     return usual_share(course);
 }
 
 static void describe_round(const mu_course *course, char *out, size_t size) {
-    uint32_t share = usual_share(course);
+    mu_share share = usual_share(course);
     uint32_t awaited = 0;
     uint32_t reachable = course->queued_shards;
     for (size_t i = 0; i < course->crew.count; i++) {

@@ -25,6 +25,7 @@ typedef struct mu_course {
 
     uint32_t needed;  /* `min_workers`, unless it was started with fewer */
     bool released;    /* from `manual_start` */
+    bool ready;       /* only an admin's word is missing, and that has no deadline */
     uint32_t regroup; /* after a restart: the trainers that it had, and waits a while for */
     mu_time deadline; /* of that, of the start, or of the round */
     bool overdue;     /* the round's has passed */
@@ -41,6 +42,9 @@ void mu_course_init(mu_course *course, const mu_run_settings *settings, mu_time 
  * queue must be empty. */
 void mu_course_begin(mu_course *course, uint64_t lineage, uint64_t step, uint32_t trainers,
                      mu_time now);
+
+/* It needs no admin's word to start, and at most so many trainers. */
+void mu_course_release(mu_course *course, uint32_t trainers);
 
 /* An admin's orders. */
 MU_MUST_USE mu_status mu_course_start(mu_course *course, mu_time now);
@@ -59,8 +63,17 @@ mu_trainer_state mu_course_trainer_state(const mu_course *course, const mu_train
 /* What the run waits for, in words; or "". */
 void mu_course_describe_wait(const mu_course *course, char *out, size_t size);
 
-/* How many pushes a step wants of each working trainer; 0 while it wants none. */
-uint32_t mu_course_share(const mu_course *course);
+/* How many pushes a step wants of each working trainer. */
+typedef struct mu_share {
+    uint32_t each;
+    uint32_t one_more_below; /* a shard */
+} mu_share;
+
+/* Zero while it wants none. */
+mu_share mu_course_share(const mu_course *course);
+
+/* Whether `trainer` has yet to make its share. */
+bool mu_course_wants(const mu_course *course, const mu_trainer_entry *trainer, mu_share share);
 
 /* ABORTED for a push that is sound but cannot count any more. */
 MU_MUST_USE mu_status mu_course_check_push(const mu_course *course, const mu_trainer_entry *trainer,

@@ -175,6 +175,10 @@ void mu_trainer_count_push(mu_trainer_entry *trainer, uint64_t id, const mu_pb_p
     trainer->counted_ids[trainer->pushes++ % MU_REMEMBERED_PUSHES] = id;
     trainer->local_step = header->local_step ? header->local_step : trainer->pushes;
     trainer->last_loss = header->loss;
+    mu_trainer_measure(trainer, header, now);
+}
+
+void mu_trainer_measure(mu_trainer_entry *trainer, const mu_pb_push_header *header, mu_time now) {
     double seconds =
         header->seconds > 0 ? header->seconds : mu_seconds(now - trainer->given_weights);
     double speed = (double)header->samples / seconds;

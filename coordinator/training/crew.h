@@ -75,6 +75,9 @@ bool mu_trainer_has_pushed(const mu_trainer_entry *trainer, uint64_t id);
 void mu_trainer_count_push(mu_trainer_entry *trainer, uint64_t id, const mu_pb_push_header *header,
                            mu_time now);
 
+/* Takes its speed from a push, as counting one does. */
+void mu_trainer_measure(mu_trainer_entry *trainer, const mu_pb_push_header *header, mu_time now);
+
 /* Gives each connected trainer a batch size that suits its memory, and as many batches to a push as
  * it computes while the slowest computes one. */
 void mu_crew_plan_batches(mu_crew *crew);

@@ -32,7 +32,9 @@ mu_trainer_info mu_run_trainer_info(const mu_run *run, const mu_trainer_entry *t
 static const mu_status *worst_problem(const mu_run *run) {
     if (mu_failed(run->course.failure))
         return &run->course.failure;
-    return mu_failed(run->problem) ? &run->problem : &run->port_problem;
+    if (mu_failed(run->step_problem) && !run->course.finished)
+        return &run->step_problem;
+    return mu_failed(run->checkpoint_problem) ? &run->checkpoint_problem : &run->port_problem;
 }
 
 static mu_run_progress progress_of(const mu_run *run) {
@@ -87,7 +89,8 @@ mu_status mu_run_describe(const mu_run *run, bool with_trainers, mu_messages *ou
         .samples_per_second = now.samples_per_second, .connected = now.connected,
         .active = now.active, .awaited = now.awaited, .problem = now.problem,
         .last_checkpoint = now.last_checkpoint, .last_step = last_step,
-        .last_evaluation = evaluation, .n_trainers = trainers.count, .trainers = trainers.items);
+        .last_evaluation = evaluation, .n_trainers = trainers.count, .trainers = trainers.items,
+        .unsaved = run->course.finished && mu_failed(mu_run_check_saved(run)));
     return mu_messages_add(out, &message.base);
 }
 

@@ -116,7 +116,7 @@ static mu_status publish(void *context) {
     const founding *plan = context;
     mu_run *run = plan->run;
     MU_TRY(mu_run_check_open(run));
-    run->problem = plan->problem;
+    run->checkpoint_problem = plan->problem;
     run->listed = true;
     mu_run_settle(run);
     return MU_OK;
@@ -142,6 +142,7 @@ static mu_status erect(founding *plan) {
             "choose another folder",
             run->checkpoints.text);
     MU_TRY(read_newest(plan));
+    plan->saved.state.trainers = 0; /* those were another run's */
     MU_TRY(mu_runs_visit(run->runs, activate_new, plan));
     if (given)
         MU_TRY(save_first(run));
@@ -254,10 +255,9 @@ static mu_status activate_stored(void *context) {
             mu_within(failure, "run '%s' cannot be resumed", run->settings.name));
     run->course.paused = plan->state == MU_RUN_PAUSED;
     run->course.ending = plan->state == MU_RUN_FINISHED && !mu_failed(failure);
-    run->port_problem = mu_within(mu_run_open_port(run), "the port for Flower is not open");
-    if (mu_failed(run->port_problem))
-        mu_log_write(run->log, MU_LOG_ERROR, "run '%s': %s", run->settings.name,
-                     run->port_problem.message);
+    if (run->started_with)
+        mu_course_release(&run->course, run->started_with);
+    mu_run_reopen_port(run);
     return publish(plan);
 }
 
@@ -275,6 +275,7 @@ static mu_status restore(mu_runs *runs, const char *id) {
     MU_SCOPED(founding_clear) founding plan = {.state = (mu_run_state)record->state};
     MU_TRY(mu_settings_resolve(&stored, &settings));
     MU_TRY(mu_run_allocate(runs, id, &settings, &plan.run));
+    plan.run->started_with = record->started_with;
     plan.failure = claim_checkpoints(plan.run);
     if (!mu_failed(plan.failure))
         plan.failure = read_newest(&plan);

@@ -11,12 +11,12 @@ uint64_t mu_keeper_ask(mu_run *run) {
 static void conclude(mu_run *run, uint64_t step, mu_status outcome) {
     mu_keeper *keeper = &run->keeper;
     keeper->answered = keeper->in_writing;
-    run->problem = keeper->outcome =
+    run->checkpoint_problem = keeper->outcome =
         mu_within(outcome, "the checkpoint of step %" PRIu64 " failed", step);
     if (mu_failed(outcome)) {
         keeper->dirty = true;
         mu_log_write(run->log, MU_LOG_ERROR, "run '%s': %s", run->settings.name,
-                     run->problem.message);
+                     keeper->outcome.message);
     } else {
         keeper->last = keeper->written;
         mu_log_write(run->log, MU_LOG_INFO, "run '%s' saved %s", run->settings.name,
@@ -57,4 +57,8 @@ void mu_keeper_advance(mu_run *run) {
         on_written(&keeper->chore, keeper->taken);
     else
         mu_runner_submit(keeper->disk, &keeper->chore);
+}
+
+mu_status mu_run_check_saved(const mu_run *run) {
+    return mu_within(run->keeper.outcome, "run '%s' is not saved", run->settings.name);
 }

@@ -113,12 +113,15 @@ void mu_push_destroy(mu_push *push) {
     free(push);
 }
 
-static bool claim(mu_push_room *room, size_t size) {
-    uint64_t used = atomic_load(&room->used);
-    while (size == 0 || used + size <= room->limit)
-        if (atomic_compare_exchange_weak(&room->used, &used, used + size))
-            return true;
-    return false;
+static bool hold(mu_push *push, mu_blob *data, uint64_t limit, stored_part *out) {
+    uint64_t used = atomic_load(&push->room->used);
+    do {
+        if (out->size > 0 && used + out->size > limit)
+            return false;
+    } while (!atomic_compare_exchange_weak(&push->room->used, &used, used + out->size));
+    out->blob = mu_blob_share(data);
+    push->held_bytes += out->size;
+    return true;
 }
 
 static mu_status open_nameless(const char *folder, int *out) {
@@ -148,14 +151,11 @@ mu_status mu_push_add(mu_push *push, mu_blob *part) {
         MU_TRY(check_gradient(push, part, &stored.gradient));
     else
         MU_TRY(mu_weights_check_part(push->layout, push->count, part));
-    if (claim(push->room, stored.size)) {
-        stored.blob = mu_blob_share(part);
-        push->held_bytes += stored.size;
-    } else {
-        MU_TRY(mu_within(spill(push, part, &stored),
-                         "the memory for pushes is full, and this one cannot wait in %s",
-                         push->room->folder));
-    }
+    const mu_push_room *room = push->room;
+    mu_status status = hold(push, part, room->limit, &stored) ? MU_OK : spill(push, part, &stored);
+    if (mu_failed(status) && !hold(push, part, room->last_resort, &stored))
+        return mu_within(status, "the memory for pushes is full, and this one cannot wait in %s",
+                         room->folder);
     push->parts[push->count++] = stored;
     return MU_OK;
 }

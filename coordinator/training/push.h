@@ -9,6 +9,7 @@
 typedef struct mu_push_room {
     const char *folder; /* for files that have no name, and so never outlive the process */
     uint64_t limit;
+    uint64_t last_resort; /* the limit while the disk takes nothing */
     _Atomic uint64_t used;
 } mu_push_room;
 
@@ -24,7 +25,7 @@ MU_DEFINE_DROP(mu_push, mu_push_destroy);
 /* Checks the next part, and shares it or writes it to the disk. NULL is empty. INVALID_ARGUMENT
  * names the tensor and the flaw: a wrong length, a sparse index out of range or out of order, NaN,
  * infinity, or a parameter's value so large that its square would overflow.
- * RESOURCE_EXHAUSTED is a full disk. After a failure the push is as it was. */
+ * RESOURCE_EXHAUSTED is a full disk and full memory. After a failure the push is as it was. */
 MU_MUST_USE mu_status mu_push_add(mu_push *push, mu_blob *part);
 bool mu_push_is_whole(const mu_push *push);
 

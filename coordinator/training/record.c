@@ -1,4 +1,4 @@
-/* The file that makes a folder a run's: its settings, and whether an admin has stopped it. */
+/* The file that makes a folder a run's: its settings, and how an admin has steered it. */
 #include <errno.h>
 #include <unistd.h>
 
@@ -14,7 +14,8 @@ enum {
 mu_status mu_run_record_write(const mu_run *run, mu_run_state state) {
     MU_SCOPED(mu_blob_drop) mu_blob *bytes = NULL;
     MU_TRY(mu_control_pack(&MU_PB(run_record, .version = RECORD_VERSION,
-                                  .settings = run->wire_settings, .state = (mu_pb_run_state)state)
+                                  .settings = run->wire_settings, .state = (mu_pb_run_state)state,
+                                  .started_with = run->started_with)
                                 .base,
                            &bytes));
     return mu_file_replace_bytes(run->folder.text, RECORD_FILE, bytes->data, bytes->size);

@@ -36,6 +36,7 @@ mu_status mu_run_allocate(mu_runs *runs, const char *id, const mu_run_settings *
                ? mu_path_format(&run->checkpoints, "%s", settings->checkpoint_dir)
                : mu_path_format(&run->checkpoints, "%s/checkpoints", run->folder.text));
     run->room.folder = run->folder.text;
+    run->room.last_resort = mu_machine_memory() / 2;
     *out = MU_TAKE(run);
     return MU_OK;
 }
@@ -76,7 +77,7 @@ mu_status mu_run_activate(mu_run *run) {
 }
 
 mu_status mu_run_open_port(mu_run *run) {
-    if (!run->settings.flower)
+    if (!run->settings.flower || run->flower)
         return MU_OK;
     mu_server_options options = {.credentials = &run->runs->members->issuer->credentials,
                                  .log = *run->log};
@@ -91,6 +92,14 @@ mu_status mu_run_open_port(mu_run *run) {
                  run->settings.name, settled,
                  run->settings.plaintext ? "in plaintext" : "with TLS");
     return MU_OK;
+}
+
+void mu_run_reopen_port(mu_run *run) {
+    run->port_problem = mu_within(mu_run_open_port(run),
+                                  "the port for Flower is not open until the run is resumed");
+    if (mu_failed(run->port_problem))
+        mu_log_write(run->log, MU_LOG_ERROR, "run '%s': %s", run->settings.name,
+                     run->port_problem.message);
 }
 
 void mu_run_dismiss(mu_run *run, mu_status reason) {

@@ -40,6 +40,7 @@ struct mu_run {
     const mu_log *log;
     atomic_size_t holders;
     pthread_mutex_t control; /* held to change what its record says */
+    uint32_t started_with;   /* likewise: the trainers with which an admin started it, or 0 */
     mu_pb_run_settings *wire_settings;
     mu_run_settings settings; /* borrows from those */
     mu_path folder, checkpoints;
@@ -55,7 +56,7 @@ struct mu_run {
     bool held;        /* for a load: no step begins */
     unsigned readers; /* who wait to share the weights; likewise */
     bool last_asked;  /* for the checkpoint that it ends or stops with */
-    mu_status problem, port_problem;
+    mu_status step_problem, checkpoint_problem, port_problem;
 
     mu_layout layout;
     mu_training_state state; /* the compute thread's while the course is stepping */
@@ -94,6 +95,9 @@ MU_MUST_USE mu_status mu_run_activate(mu_run *run);
 
 /* From a visit. Keeps the port in the settings, as they may have said 0. */
 MU_MUST_USE mu_status mu_run_open_port(mu_run *run);
+
+/* Likewise for a run that was restored, which goes on without it and tells why. */
+void mu_run_reopen_port(mu_run *run);
 
 /* Begins to close it down, with the reason that its trainers get. */
 void mu_run_dismiss(mu_run *run, mu_status reason);
@@ -141,6 +145,9 @@ void mu_keeper_advance(mu_run *run);
 static inline bool mu_keeper_is_idle(const mu_keeper *keeper) {
     return keeper->answered == keeper->asked;
 }
+
+/* Why the last checkpoint failed, if it did. */
+MU_MUST_USE mu_status mu_run_check_saved(const mu_run *run);
 
 /* events.c: hands an event to the callbacks. */
 void mu_run_tell_trainer(mu_run *run, const mu_trainer_entry *trainer);

@@ -89,7 +89,7 @@ static mu_status store_piece(errand *task) {
                           : begin_upload(task, &path));
     MU_SCOPED(mu_fd_drop) int fd = open(path.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
-    mu_status status = MU_OK;
+    mu_status status;
     if (size < 0)
         status = MU_ERRNO(errno, "cannot write %s", path.text);
     else if (piece->offset > (uint64_t)size)

@@ -147,10 +147,15 @@ void mu_runs_set_closed(mu_runs *runs, bool closed) {
     pthread_rwlock_unlock(&runs->door);
 }
 
-void mu_runs_stop(mu_runs *runs) {
-    if (!runs->closed && !mu_failed(mu_runs_visit(runs, dismiss_all, runs)) &&
-        !mu_failed(mu_runs_await(runs, deactivate_all, runs, MU_NEVER)))
-        mu_runs_set_closed(runs, true);
+mu_status mu_runs_stop(mu_runs *runs) {
+    if (runs->closed)
+        return MU_OK;
+    MU_TRY(mu_runs_visit(runs, dismiss_all, runs));
+    MU_TRY(mu_runs_await(runs, deactivate_all, runs, MU_NEVER));
+    mu_runs_set_closed(runs, true);
+    MU_LIST_EACH (at, &runs->all)
+        MU_TRY(mu_run_check_saved(run_at(at)));
+    return MU_OK;
 }
 
 static bool is_visible(const mu_run *run, const mu_identity *caller) {

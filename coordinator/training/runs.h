@@ -48,8 +48,9 @@ MU_MUST_USE mu_status mu_runs_open(struct mu_coordinator *coordinator, const mu_
 MU_MUST_USE mu_status mu_runs_restore(mu_runs *runs);
 
 /* While it still runs: sends the trainers away, and waits for checkpoints and callbacks. Does
- * nothing unless mu_runs_restore was called. */
-void mu_runs_stop(mu_runs *runs);
+ * nothing unless mu_runs_restore was called. Fails if a checkpoint did, and has stopped all the
+ * same. */
+MU_MUST_USE mu_status mu_runs_stop(mu_runs *runs);
 
 /* After the server is destroyed, and before the engine is. */
 void mu_runs_destroy(mu_runs *runs);

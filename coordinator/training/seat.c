@@ -179,9 +179,17 @@ mu_status mu_seat_give_weights(mu_seat *seat, mu_layout *layout, mu_parts *weigh
     return judged(seat, give_weights(seat->run, layout, weights));
 }
 
+/* A trainer that is always late has the most need of its batches being planned again. */
+static mu_status check_push(const mu_seat *seat, const mu_pb_push_header *header) {
+    mu_status verdict = mu_course_check_push(&seat->run->course, seat->trainer, header);
+    if (verdict.code == MU_ABORTED)
+        mu_trainer_measure(seat->trainer, header, mu_now());
+    return verdict;
+}
+
 mu_status mu_seat_open_push(mu_seat *seat, const mu_pb_push_header *header, mu_push **out) {
     mu_run *run = seat->run;
-    MU_TRY(judged(seat, mu_course_check_push(&run->course, seat->trainer, header)));
+    MU_TRY(judged(seat, check_push(seat, header)));
     return judged(
         seat, mu_push_create(&run->layout, (mu_compression)header->compression, &run->room, out));
 }
@@ -190,7 +198,7 @@ static mu_status count_push(mu_seat *seat, uint64_t id, const mu_pb_push_header 
                             mu_push *whole) {
     MU_SCOPED(mu_push_drop) mu_push *push = whole;
     MU_SCOPED(mu_counted_push_drop) mu_counted_push *counted = NULL;
-    MU_TRY(mu_course_check_push(&seat->run->course, seat->trainer, header));
+    MU_TRY(check_push(seat, header));
     MU_TRY(MU_NEW(counted));
     MU_TRY(MU_PB_CLONE(counted->header, header));
     counted->push = MU_TAKE(push);

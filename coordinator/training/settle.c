@@ -63,13 +63,12 @@ static void on_stepped(mu_chore *chore, mu_status outcome) {
     mu_run *run = MU_OWNER(chore, mu_run, step);
     mu_time now = mu_now();
     mu_course_end_step(&run->course, !mu_failed(outcome), now);
-    if (mu_failed(outcome)) {
-        run->problem = mu_within(outcome, "step %" PRIu64 " was not made", run->course.step + 1);
+    run->step_problem = mu_within(outcome, "step %" PRIu64 " was not made", run->course.step + 1);
+    if (mu_failed(outcome))
         mu_log_write(run->log, MU_LOG_ERROR, "run '%s': %s", run->settings.name,
-                     run->problem.message);
-    } else {
+                     run->step_problem.message);
+    else
         record_step(run, now);
-    }
     run->round_began = now;
     for (mu_list *link; (link = mu_list_pop(&run->ballots));)
         mu_counted_push_destroy(counted_at(link));

@@ -34,7 +34,7 @@ class Site:
         self.admin = muster.connect(cluster.address, credentials=cluster.credentials)
         settings = {"checkpoint_every": 0, "checkpoint_dir": folder} | settings
         self.run = self.admin.create_run(name, weights, **settings)
-        self.trainer = self.admin.trainer(name, patience=PATIENCE)
+        self.trainer = self.admin.trainer(None if name == "r" else name, patience=PATIENCE)
 
     def close(self):
         self.trainer.close()
@@ -190,12 +190,27 @@ def test_a_full_disk_fails_the_checkpoint_and_not_the_run(small_disk, site):
     assert here.listing() == names(0, 5)
 
 
-def test_so_does_a_limit_on_the_size_of_files(site):
-    here = site()
-    resource.prlimit(here.cluster.coordinator.pid, resource.RLIMIT_FSIZE, (VALUES, VALUES))
-    with pytest.raises(muster.ResourceExhaustedError, match="File too large"):
-        here.run.checkpoint()
-    assert here.train(1)["norm.seen"] == 1
+def test_a_run_that_can_write_nothing_trains_on_and_tells_that_its_result_is_unsaved(site):
+    here = site(total_steps=2, push_memory=1)
+    coordinator = here.cluster.coordinator
+    resource.prlimit(coordinator.pid, resource.RLIMIT_FSIZE, (VALUES, VALUES))
+    assert here.train(2)["norm.seen"] == 2
+    with pytest.raises(muster.MusterError, match=r"has finished, but .*File too large"):
+        here.run.wait()
+    assert here.cluster.muster("train", "status", "--watch", check=False).returncode == 1
+    coordinator.process.terminate()
+    assert coordinator.process.wait(PATIENCE) == 1
+    assert "run 'r' is not saved" in coordinator.log
+
+
+def test_a_restart_keeps_an_admins_start_and_a_trainers_run(site):
+    here = site(min_workers=3, manual_start=True)
+    here.run.start()
+    expected = here.train(2)
+    here.admin.create_run("another")
+    here.cluster.coordinator.kill()
+    here.cluster.restart_coordinator()
+    np.testing.assert_equal(here.train(2), expected)
 
 
 @contextlib.contextmanager
@@ -250,12 +265,15 @@ def test_a_folder_serves_one_run_at_a_time_and_outlasts_it(site):
         site()
     with pytest.raises(muster.MusterError, match="optimi"):
         site(weights=None, optimizer="sgd")
-    np.testing.assert_equal(site(weights=None).train(3), expected)
+    heir = site(weights=None, min_workers=2)
+    assert heir.run.status()["awaited"] == "1 more of the 2 trainers that it needs"
+    heir.run.start()
+    np.testing.assert_equal(heir.train(3), expected)
 
 
 def test_a_checkpoint_of_another_model_is_not_loaded(site):
-    other = site("other", name="other", weights={"w": np.ones(2, np.float32)})
     here = site()
+    other = site("other", name="other", weights={"w": np.ones(2, np.float32)})
     here.train(1)
     with pytest.raises(muster.InvalidArgumentError, match="not of this run's model"):
         here.run.load(other.folder / names(0)[0])

@@ -167,6 +167,18 @@ def test_staleness_is_bounded(scene):
     assert list(slow.pull()) == [-2, -1, 0, 0]
 
 
+def test_a_trainer_that_is_always_late_is_measured_all_the_same(scene):
+    fast, slow = scene(min_workers=2, asynchronous=True, max_staleness=1).seats(2)
+    for _ in range(2):
+        fast.push([1, 1, 1, 1], samples=32, seconds=1)
+        fast.pull()
+    assert fast.task.accumulation == 1
+    with fails("ABORTED", "stale"):
+        slow.push([1, 1, 1, 1], samples=32, seconds=4)
+    fast.pull()
+    assert fast.task.accumulation == 5
+
+
 def test_a_quorum_goes_on_and_less_says_what_it_awaits(scene):
     here = scene(min_workers=3, quorum=2, round_timeout=0.3)
     a, b, c = here.seats(3)

@@ -5,6 +5,7 @@ import io
 import itertools
 import queue
 import signal
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -295,7 +296,10 @@ def test_after_sigterm_new_clients_go_on_at_the_same_port(flower, tmp_path):
         with one_waiting_and_one_fitting(flower, run, tmp_path / "gate"):
             cluster.coordinator.stop()
         assert [notes["code"] for notes in flower.answer()] == ["UNAVAILABLE"] * 2
-        cluster.restart_coordinator()
+        with socket.create_server(("127.0.0.1", int(address.rpartition(":")[2]))):
+            cluster.restart_coordinator()
+        assert "not open until the run is resumed" in cluster.status()["runs"][0]["problem"]
+        cluster.muster("train", "resume")
         notes = flower.ask("train", address=address, clients=[{}, {}]).answer()
         assert [(each["code"], len(each["fits"])) for each in notes] == [("OK", 2)] * 2
 

@@ -74,6 +74,9 @@ static mu_status follow(watcher *watch, mu_pb_run **run) {
     }
     if ((*run)->state == MU_PB_RUN_STATE_FAILED)
         return MU_ERROR(MU_ABORTED, "the run has failed: %s", (*run)->problem);
+    if ((*run)->unsaved)
+        return MU_ERROR(MU_ABORTED, "the run has finished, but %s; see 'muster train checkpoint'",
+                        (*run)->problem);
     return MU_OK;
 }
 
@@ -93,7 +96,8 @@ int mu_train_status_main(char **argv) {
     view wanted = {0};
     const mu_option flags[] = {
         MU_SWITCH_OPTION("watch", &wanted.watch,
-                         "Follow the run until it is over, and exit with 1 if it has failed. A "
+                         "Follow the run until it is over, and exit with 1 if it has failed, or "
+                         "its last checkpoint has. A "
                          "terminal is redrawn; anything else, or --json, gets a line for each "
                          "change. It waits up to 10 minutes for a coordinator that has gone."),
         MU_JSON_OPTION(&wanted.json),

@@ -38,9 +38,10 @@ typedef struct mu_trainer_options {
     double patience; /* for a coordinator that cannot be reached; 0 means 10 minutes */
 } mu_trainer_options;
 
-/* Joins `run`, or if that is NULL the one that the cluster's credential is confined to. `options`
- * may be NULL. The tensors must match the run's by names and shapes, in any order. Their `data`
- * is borrowed until the trainer is closed, and used only during a pull or a push. */
+/* Joins `run`, or if that is NULL the one that the cluster's credential is confined to, or else
+ * the only one. `options` may be NULL. The tensors must match the run's by names and shapes, in any
+ * order. Their `data` is borrowed until the trainer is closed, and used only during a pull or a
+ * push. */
 MU_MUST_USE mu_status mu_trainer_open(mu_cluster *cluster, const char *run,
                                       const mu_trainer_options *options, const mu_tensor *tensors,
                                       size_t count, mu_trainer **out);

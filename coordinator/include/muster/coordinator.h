@@ -70,7 +70,8 @@ MU_MUST_USE mu_status mu_coordinator_create_token(mu_coordinator *coordinator, c
                                                   const mu_token_options *options, char **out);
 
 /* Serves on the calling thread, and returns once it has been stopped and has wound down, even if
- * the stop came first. FAILED_PRECONDITION if it is running already. */
+ * the stop came first. FAILED_PRECONDITION if it is running already. It fails too if a run's
+ * checkpoint on stopping did. */
 MU_MUST_USE mu_status mu_coordinator_run(mu_coordinator *coordinator);
 
 /* Serves on a thread of its own. FAILED_PRECONDITION if it is running, or has been stopped. */

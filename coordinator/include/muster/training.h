@@ -113,7 +113,8 @@ void mu_run_close(mu_run *run);
 /* Its checkpoints go too, unless it was given a `checkpoint_dir`. It must still be closed. */
 MU_MUST_USE mu_status mu_run_delete(mu_run *run);
 
-/* Both give DEADLINE_EXCEEDED, saying what is awaited; and a failed run's own failure. */
+/* Both give DEADLINE_EXCEEDED, saying what is awaited; and a failed run's own failure. The second
+ * also fails if the last checkpoint did, though the run is finished: mu_run_save tries again. */
 MU_MUST_USE mu_status mu_run_wait_for_trainers(mu_run *run, double timeout);
 MU_MUST_USE mu_status mu_run_wait_until_finished(mu_run *run, double timeout);
 
@@ -181,7 +182,8 @@ typedef struct mu_step_info {
 } mu_step_info;
 
 /* Any may be NULL. They run in order on one thread for all runs, which training does not wait
- * for, and may not stop or destroy the coordinator. */
+ * for, so events queue without limit behind one that is slow. They may not stop or destroy the
+ * coordinator. */
 typedef struct mu_run_callbacks {
     size_t size;
     void *context;

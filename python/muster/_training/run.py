@@ -102,11 +102,16 @@ class Run:
         self._call("DeleteRun", timeout=DISK_TIMEOUT, name=self.name)
 
     def wait(self, step: int | None = None, *, timeout: float = _WAIT_TIMEOUT) -> dict[str, Any]:
-        """Returns when the run is finished, or has reached `step`. Raises if it fails."""
+        """Returns when the run is finished, or has reached `step`. Raises if it fails, or if its
+        last checkpoint does."""
         step = None if step is None else check_index(step, "step")
         deadline, pause = time.monotonic() + check_timeout(timeout), _FIRST_POLL
         while True:
             status = self.status()
+            if status["unsaved"]:
+                raise FailedPreconditionError(
+                    f"run {self.name!r} has finished, but {status['problem']}"
+                )
             if status["state"] == "finished" or (step is not None and status["step"] >= step):
                 return status
             if status["state"] == "failed":

@@ -191,6 +191,7 @@ class Seat:
             timer.cancel()
         if terms is None:
             raise UnavailableError(f"{channel.peer} did not answer a trainer that joined")
+        self._wish["run"] = terms.settings.name  # it may not be the only one next time
         if self._wish.get("shard") is None:
             self._wish["former_shard"] = terms.shard
         with self._changed:

@@ -165,14 +165,45 @@ TEST(a_quorum_steps_at_the_deadline_or_after_a_dropout) {
 TEST(fewer_trainers_than_pushes_take_turns) {
     RIG(.min_workers = 2, .pushes_per_step = 4);
     join_all(&run, 2);
-    assert_int_equal(mu_course_share(&run.course), 2);
+    assert_int_equal(mu_course_share(&run.course).each, 2);
     for (size_t i = 0; i < 4; i++) {
         assert_steps(&run, "");
         assert_ok(push(&run, 1 - i % 2, 0));
     }
-    assert_int_equal(mu_course_share(&run.course), 0);
+    assert_int_equal(mu_course_share(&run.course).each, 0);
     assert_fails(push(&run, 0, 0), MU_ABORTED, "stale");
     assert_steps(&run, "0011");
+}
+
+/* Lets each trainer in turn push all that is wanted of it. */
+static void push_greedily(rig *run, const char *order) {
+    for (; *order; order++) {
+        size_t who = (size_t)(*order - '0');
+        while (mu_course_wants(&run->course, run->trainers[who], mu_course_share(&run->course)))
+            assert_ok(push(run, who, run->course.step));
+    }
+}
+
+TEST(uneven_turns_go_to_the_lowest_shards_whoever_is_fastest) {
+    RIG(.min_workers = 3, .pushes_per_step = 4, .quorum = 1);
+    join_all(&run, 3);
+    push_greedily(&run, "210");
+    assert_steps(&run, "0012");
+    push_greedily(&run, "012");
+    assert_steps(&run, "0012");
+    leave(&run, 0);
+    leave(&run, 2);
+    push_greedily(&run, "1");
+    assert_steps(&run, "1111");
+}
+
+TEST(the_wait_for_an_admin_does_not_use_up_the_start_timeout) {
+    RIG(.manual_start = true, .start_timeout = 10);
+    join(&run, 0);
+    run.now += 100 * MU_SECOND;
+    leave(&run, 0);
+    assert_int_equal(pass(&run, 9), MU_RUN_WAITING);
+    assert_int_equal(pass(&run, 1), MU_RUN_FAILED);
 }
 
 TEST(staleness_counts_the_pushes_that_are_ahead_in_the_queue) {
@@ -192,7 +223,7 @@ TEST(a_paused_run_keeps_its_pushes_and_its_deadline) {
     assert_ok(mu_course_pause(&run.course, run.now));
     assert_ok(push(&run, 0, 0));
     assert_int_equal(pass(&run, 100), MU_RUN_PAUSED);
-    assert_int_equal(mu_course_share(&run.course), 0);
+    assert_int_equal(mu_course_share(&run.course).each, 0);
     assert_ok(mu_course_resume(&run.course, run.now));
     pass(&run, 4);
     assert_steps(&run, "");
@@ -260,6 +291,8 @@ int main(void) {
         cmocka_unit_test(a_step_waits_for_every_trainer_and_sums_by_shard),
         cmocka_unit_test(a_quorum_steps_at_the_deadline_or_after_a_dropout),
         cmocka_unit_test(fewer_trainers_than_pushes_take_turns),
+        cmocka_unit_test(uneven_turns_go_to_the_lowest_shards_whoever_is_fastest),
+        cmocka_unit_test(the_wait_for_an_admin_does_not_use_up_the_start_timeout),
         cmocka_unit_test(staleness_counts_the_pushes_that_are_ahead_in_the_queue),
         cmocka_unit_test(a_paused_run_keeps_its_pushes_and_its_deadline),
         cmocka_unit_test(a_restarted_run_waits_a_while_for_all_that_it_had),

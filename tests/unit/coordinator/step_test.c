@@ -71,7 +71,8 @@ static mu_push *make_push(rig *self, mu_compression compression) {
     for (size_t part = 0; part < parts.count; part++) {
         mu_blob **blob = &parts.blobs[part];
         if (part < mu_layout_parameter_parts(&self->layout)) {
-            size_t size = mu_gradient_encode(compression, mu_blob_data(*blob), (*blob)->size / 4,
+            size_t size = mu_gradient_encode(compression, mu_blob_data(*blob),
+                                             mu_blob_size(*blob) / sizeof(float),
                                              &(mu_cut){0.9F, 0}, encoded);
             mu_blob_drop(blob);
             assert_ok(mu_blob_copy(encoded, size, blob));
@@ -84,7 +85,7 @@ static mu_push *make_push(rig *self, mu_compression compression) {
 
 /* Takes the pushes, whose samples are 1, 2, 3 and so on. */
 static void apply(rig *self, mu_push **pushes, size_t count) {
-    mu_weighted_push weighted[PUSHES];
+    mu_weighted_push weighted[PUSHES] = {0};
     for (size_t i = 0; i < count; i++)
         weighted[i] = (mu_weighted_push){pushes[i], i + 1};
     assert_ok(mu_stepper_apply(self->stepper, weighted, count, &self->state));

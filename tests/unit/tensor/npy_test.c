@@ -119,7 +119,7 @@ TEST(a_damaged_header_is_refused_or_read_within_bounds) {
     uint64_t seed = 1;
     for (int trial = 0; trial < 20000; trial++) {
         mu_npy_header header = sound;
-        header.bytes[test_random(&seed) % header.size] = (char)test_random(&seed);
+        header.bytes[test_random(&seed) % MU_MAX(header.size, 1)] = (char)test_random(&seed);
         if (!mu_failed(parse_bytes(header.bytes, header.size, &array)))
             assert_true(mu_npy_has_dtype(array.dtype) && array.rank <= 3);
     }
