@@ -1,10 +1,10 @@
 """An AdamW step of the coordinator, beside torch.optim.AdamW(fused=True) on as many threads.
 
-    .venv/bin/python bench/adamw.py [--parameters 100000000] [--threads N] [--trials 15]
+    .venv/bin/python bench/adamw.py [--parameters 100000000] [--threads N] [--trials 41]
 
-Muster's time is a whole step on one dense push, from its mean to the new weights. During a pull
-the old weights must stay, so it writes the new ones to fresh memory, which torch never does. The
-subjects take turns. Run scripts/test first.
+Muster's time is a whole step on one dense push, from its mean to the new weights. The subjects
+take turns. A step during a pull is timed after them: the old weights must stay, so it writes the
+new ones to fresh memory, which torch never does. Run scripts/test first.
 """
 
 import argparse
@@ -52,13 +52,18 @@ def measure(step: Subject) -> float:
     return step()
 
 
+def take_turns(subjects: dict[str, Subject], trials: int) -> dict[str, tuple[float, ...]]:
+    rows = [list(map(measure, subjects.values())) for _ in range(WARM_UP + trials)]
+    return dict(zip(subjects, zip(*rows[WARM_UP:], strict=True), strict=True))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--parameters", type=int, default=100_000_000)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--trials", type=int, default=15)
+    parser.add_argument("--trials", type=int, default=41)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     command = PROGRAM, str(options.parameters), str(options.threads)
@@ -68,16 +73,16 @@ def main() -> None:
             "torch, 1 tensor": through_torch(options.parameters, 1),
             "torch, 100 tensors": through_torch(options.parameters, 100),
             "Muster": through_muster(process, "alone"),
-            "Muster, during a pull": through_muster(process, "pulled"),
         }
-        trials = [list(map(measure, subjects.values())) for _ in range(WARM_UP + options.trials)]
-    columns = list(zip(*trials[WARM_UP:], strict=True))
-    peer = min(map(statistics.median, columns[:2]))
+        results = take_turns(subjects, options.trials)
+        pulled = {"Muster, during a pull": through_muster(process, "pulled")}
+        results |= take_turns(pulled, options.trials)
+    peer = min(statistics.median(each) for name, each in results.items() if "torch" in name)
     print(
         f"{options.parameters:,} parameters, {options.threads} threads, torch {torch.__version__}"
     )
     print("\n| AdamW step | Median ms | Least ms | Speed against torch's best |\n|---|---|---|---|")
-    for name, seconds in zip(subjects, columns, strict=True):
+    for name, seconds in results.items():
         median = statistics.median(seconds)
         print(f"| {name} | {1e3 * median:.1f} | {1e3 * min(seconds):.1f} | {peer / median:.2f} |")
 

@@ -11,8 +11,6 @@ typedef int32_t mask __attribute__((vector_size(VECTOR_BYTES)));
 
 enum {
     LANES = VECTOR_BYTES / sizeof(float),
-    LINE_VALUES = MU_CACHE_LINE / sizeof(float),
-    PREFETCH_BYTES = 768,
     SQUARE_SUMS = 16, /* side by side, in every set */
 };
 
@@ -70,41 +68,26 @@ MU_TEMPLATE void step_sgd(const mu_factors *by, const mu_update *on, size_t at, 
     store(weight - gradient * by->rate, on->weights.to + at, lanes);
 }
 
-/* The CPU's own prefetcher starts afresh on every page, and falls behind with this many streams. */
-MU_TEMPLATE void prefetch(const mu_update *on, size_t moments, size_t at) {
-    size_t ahead = at * sizeof(float) + PREFETCH_BYTES;
-    mu_prefetch_l1((uintptr_t)on->gradient + ahead);
-    mu_prefetch_l1((uintptr_t)on->weights.from + ahead);
-    mu_prefetch_l1((uintptr_t)on->weights.to + ahead);
-    MU_UNROLL
-    for (size_t i = 0; i < moments; i++)
-        mu_prefetch_l1((uintptr_t)on->moments[i].from + ahead);
-}
-
 /* The arguments are copies, which no store can alias, so they stay in registers. */
 MU_TEMPLATE void sweep(void (*step)(const mu_factors *, const mu_update *, size_t, size_t),
-                       size_t moments, mu_factors factors, mu_update update) {
+                       mu_factors factors, mu_update update) {
     size_t at = 0;
-    for (; at + LINE_VALUES <= update.count; at += LINE_VALUES) {
-        prefetch(&update, moments, at);
-        MU_UNROLL
-        for (size_t i = 0; i < LINE_VALUES; i += LANES)
-            step(&factors, &update, at + i, LANES);
-    }
+    for (; at + LANES <= update.count; at += LANES)
+        step(&factors, &update, at, LANES);
     for (; at < update.count; at++)
         step(&factors, &update, at, 1);
 }
 
 static void adamw(const mu_factors *factors, const mu_update *update) {
-    sweep(step_adamw, 2, *factors, *update);
+    sweep(step_adamw, *factors, *update);
 }
 
 static void nesterov(const mu_factors *factors, const mu_update *update) {
-    sweep(step_nesterov, 1, *factors, *update);
+    sweep(step_nesterov, *factors, *update);
 }
 
 static void sgd(const mu_factors *factors, const mu_update *update) {
-    sweep(step_sgd, 0, *factors, *update);
+    sweep(step_sgd, *factors, *update);
 }
 
 static void add_share(const float *values, float share, float *sums, size_t count) {
