@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "rpc/dial.h"
 #include "services.h"
+#include "tensor/locate.h"
 #include "trust/key.h"
 
 #define DEFAULT_TIMEOUT (10 * MU_SECOND)
@@ -87,11 +88,11 @@ mu_status mu_connection_load_model(mu_connection *connection, const char *path,
                                    const mu_model_options *options, mu_pb_model **out) {
     /* A path that is not here may still mean something under the coordinator's folders. */
     mu_path resolved;
-    if (!mu_failed(mu_path_resolve(path, &resolved)))
+    if (!mu_failed(mu_locate_here(path, &resolved)))
         path = resolved.text;
     mu_pb_load_model_request request =
         MU_PB(load_model_request, .path = (char *)path, .name = (char *)options->name,
-              .replicas = options->replicas);
+              .replicas = options->replicas, .quantize = options->quantize);
     model_load load = {.options = options};
     MU_TRY(mu_channel_wake(connection->channel, mu_connection_deadline(connection)));
     MU_TRY(mu_rpc_coordinator_load_model_start(connection->channel, &request,

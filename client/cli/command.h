@@ -38,6 +38,7 @@ int mu_job_main(char **argv);
 int mu_login_main(char **argv);
 int mu_member_main(char **argv);
 int mu_model_main(char **argv);
+int mu_model_inspect_main(char **argv);
 int mu_status_main(char **argv);
 int mu_token_main(char **argv);
 int mu_train_main(char **argv);

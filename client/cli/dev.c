@@ -4,6 +4,7 @@
 #include "client/cli/command.h"
 #include "client/cli/local.h"
 #include "services.h"
+#include "tensor/hub.h"
 
 #define PROGRAM "muster dev"
 #define RELOAD_TIMEOUT (3600 * MU_SECOND)
@@ -15,29 +16,13 @@ typedef struct dev {
     char **command;
 } dev;
 
-/* Where huggingface_hub keeps its downloads. */
-static mu_status add_hub_cache(mu_strings *dirs) {
-    static const struct {
-        const char *variable, *below;
-    } places[] = {{"HF_HUB_CACHE", ""},
-                  {"HF_HOME", "/hub"},
-                  {"XDG_CACHE_HOME", "/huggingface/hub"},
-                  {"HOME", "/.cache/huggingface/hub"}};
-    for (size_t i = 0; i < MU_COUNT(places); i++) {
-        const char *base = getenv(places[i].variable);
-        if (mu_text_is_set(base))
-            return mu_strings_format(dirs, "%s%s", base, places[i].below);
-    }
-    return MU_OK;
-}
-
 static mu_status list_daemon_flags(dev *settings, mu_strings *out) {
     mu_strings *dirs = &settings->model_dirs;
     if (dirs->count == 0) {
         mu_path here;
         MU_TRY(mu_path_resolve(".", &here));
         MU_TRY(mu_strings_add(dirs, here.text));
-        MU_TRY(add_hub_cache(dirs));
+        MU_TRY(mu_hub_add_cache(dirs));
     }
     for (size_t i = 0; i < dirs->count; i++)
         MU_TRY(mu_strings_format(out, "--model-dir=%s", dirs->items[i]));

@@ -30,8 +30,7 @@ mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
         MU_TRY(mu_strings_format(
             &table, "%s\t%s\t%s %s\t%zu x %u\t%s\t%zu\t%u", model->name,
             mu_enum_word(&mu_pb_model_state_descriptor, (int)model->state).text,
-            manifest->model_type,
-            mu_enum_word(&mu_pb_data_type_descriptor, (int)manifest->dtype).text,
+            manifest->model_type, mu_format_list(manifest->formats, manifest->n_formats).text,
             manifest->n_sparse_layers, manifest->experts_per_layer,
             mu_format_bytes(model->bytes).text, model->n_shares, model->replicas));
     }
@@ -43,7 +42,7 @@ mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
 
 typedef struct load_settings {
     const char *path, *name;
-    uint64_t replicas;
+    uint64_t replicas, quantize;
     bool json;
 } load_settings;
 
@@ -55,6 +54,7 @@ static mu_status load(mu_connection *connection, const void *context) {
     mu_progress_line line = mu_progress_begin("Loading");
     mu_model_options options = {.name = settings->name,
                                 .replicas = (uint32_t)settings->replicas,
+                                .quantize = (uint32_t)settings->quantize,
                                 .progress = mu_progress_show,
                                 .context = &line};
     MU_SCOPED(mu_pb_drop) mu_pb_model *model = NULL;
@@ -68,18 +68,20 @@ static int load_main(char **argv) {
     load_settings settings = {0};
     const mu_option flags[] = {
         MU_TEXT_OPTION("name", &settings.name, "NAME",
-                       "Default: the Hugging Face name, or the folder's."),
+                       "Default: the Hugging Face name, or the folder's or the file's."),
         {"replicas", MU_OPTION_COUNT, &settings.replicas, "N",
          "Copies of each expert, on different workers. Default: 1.", 1, MU_MAX_REPLICAS},
+        {"quantize", MU_OPTION_COUNT, &settings.quantize, "BITS",
+         "Turn experts of floats into 8 or 4 bits a weight while they are loaded.", 4, 8},
         MU_JSON_OPTION(&settings.json),
     };
     mu_command_line line = {
         .name = "muster model load",
         .summary =
-            "Spreads a checkpoint's experts over the active workers. PATH is a Hugging Face "
-            "safetensors folder under the coordinator's --model-dir, absolute or relative to "
-            "it, or ORG/NAME in a Hugging Face cache there. Each worker finds its own copy "
-            "under its own --model-dir, whatever it is called.",
+            "Spreads a checkpoint's experts over the active workers. PATH is a safetensors folder "
+            "or a GGUF file under the coordinator's --model-dir, absolute or relative to it, or "
+            "ORG/NAME or ORG/NAME/FILE.gguf in a Hugging Face cache there. Each worker finds its "
+            "own copy under its own --model-dir, whatever it is called.",
         MU_OPERAND("PATH", &settings.path),
         MU_FLAGS(flags),
     };
@@ -124,6 +126,8 @@ int mu_model_main(char **argv) {
         {"load", load_main, "Spread a checkpoint's experts over the workers"},
         {"list", list_main, "List the loaded models"},
         {"unload", unload_main, "Take a model off the workers"},
+        {"inspect", mu_model_inspect_main,
+         "Say what a checkpoint is, and the memory that it needs"},
     };
     return mu_command_dispatch("muster model", "Manages the models whose experts the workers hold.",
                                commands, MU_COUNT(commands), argv);

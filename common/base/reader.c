@@ -15,6 +15,14 @@ mu_status mu_reader_array(mu_reader *reader, uint64_t count, size_t size, const 
     return MU_OK;
 }
 
+mu_status mu_reader_u32(mu_reader *reader, uint32_t *out) {
+    const void *bytes = NULL;
+    MU_TRY(mu_reader_array(reader, 1, sizeof *out, &bytes));
+    memcpy(out, bytes, sizeof *out);
+    *out = le32toh(*out);
+    return MU_OK;
+}
+
 mu_status mu_reader_u64(mu_reader *reader, uint64_t *out) {
     const void *bytes = NULL;
     MU_TRY(mu_reader_array(reader, 1, sizeof *out, &bytes));

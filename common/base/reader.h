@@ -22,6 +22,7 @@ MU_MUST_USE mu_status mu_reader_array(mu_reader *reader, uint64_t count, size_t 
                                       const void **out);
 
 /* Little-endian. */
+MU_MUST_USE mu_status mu_reader_u32(mu_reader *reader, uint32_t *out);
 MU_MUST_USE mu_status mu_reader_u64(mu_reader *reader, uint64_t *out);
 
 #endif

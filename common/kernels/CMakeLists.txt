@@ -1,6 +1,7 @@
 add_library(mu_kernels STATIC
   arena.c average.c compute.c dispatch.c expert.c kernels.c matrix.c plan.c pool.c product.c
-  reduce.c wave.c reference/folds.c reference/reference.c reference/updates.c)
+  quantized.c reduce.c wave.c
+  reference/folds.c reference/quantized.c reference/reference.c reference/updates.c)
 target_link_libraries(mu_kernels PUBLIC mu_tensor)
 
 # Only these files get an instruction set's flags, so that one binary runs on every CPU.
@@ -11,7 +12,8 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   muster_kernel_set("-mavx2;-mfma;-mf16c"
-    avx2/activate.c avx2/folds.c avx2/multiply.c avx2/probes.c avx2/rows.c avx2/updates.c)
+    avx2/activate.c avx2/folds.c avx2/int8.c avx2/multiply.c avx2/probes.c avx2/quantized.c
+    avx2/rows.c avx2/updates.c)
   muster_kernel_set("-mavx512f;-mavx512bw;-mavx512bf16"
     avx512/folds.c avx512/multiply.c avx512/probes.c avx512/updates.c)
 endif()

@@ -34,6 +34,11 @@ MU_MUST_USE mu_status mu_compute_list_isas(mu_strings *out);
 /* The memory that an expert takes. */
 uint64_t mu_expert_bytes(const mu_expert_shape *shape);
 
+static inline uint64_t mu_layer_expert_bytes(const mu_manifest *manifest, uint32_t layer) {
+    mu_expert_shape shape = mu_layer_shape(manifest, layer);
+    return mu_expert_bytes(&shape);
+}
+
 /* Fills `out` with `row_count` rows of a matrix from `first_row` on, as a checkpoint has them. */
 typedef mu_status (*mu_expert_source)(void *context, mu_projection projection, uint32_t first_row,
                                       uint32_t row_count, void *out);

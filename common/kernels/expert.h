@@ -8,8 +8,7 @@
 
 struct mu_expert {
     mu_expert_shape shape;
-    mu_matrix gate_up; /* each panel has rows of gate in its first half, and of up in its second */
-    mu_matrix down;
+    mu_matrix matrices[MU_PROJECTIONS];
     mu_block memory;
 };
 

@@ -2,15 +2,23 @@
 
 #include <string.h>
 
-static void store_inner_f32(const float *values, size_t rows, void *out) {
-    float *to = out;
-    for (size_t row = 0; row < rows; row++, values += MU_HALF_PANEL, to += MU_SLICE)
-        memcpy(to, values, MU_HALF_PANEL * sizeof *values);
+static void store_f32(const float *values, void *out, size_t count) {
+    memcpy(out, values, count * sizeof *values);
+}
+
+static void set_product(mu_kernels *kernels, mu_format weights, mu_product product) {
+    for (size_t rows = 0; rows < MU_KERNEL_DTYPES; rows++)
+        kernels->products[weights][rows] = product;
 }
 
 void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights, mu_product product) {
     product.operand = MU_F32;
-    product.store_inner = store_inner_f32;
-    for (size_t rows = 0; rows < MU_KERNEL_DTYPES; rows++)
-        kernels->products[weights][rows] = product;
+    product.store = store_f32;
+    set_product(kernels, (mu_format)weights, product);
+}
+
+void mu_kernels_set_int8_products(mu_kernels *kernels, mu_product product) {
+    product.operand = MU_I8;
+    for (mu_format format = MU_Q8_0; format < MU_FORMATS; format++)
+        set_product(kernels, format, product);
 }

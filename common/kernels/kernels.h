@@ -17,6 +17,7 @@ enum {
 
 /* A few rows times one slice of a panel (see matrix.h). */
 typedef struct mu_tile {
+    mu_format format;
     const unsigned char *weights;
     size_t steps;
     size_t step_bytes;
@@ -31,17 +32,16 @@ typedef struct mu_tile {
 /* How one type of weights is multiplied by one type of rows. */
 typedef struct mu_product {
     void (*multiply)(const mu_tile *tile);
-    /* Stores [rows, MU_HALF_PANEL] inner activations as operands, in rows MU_SLICE apart. */
-    void (*store_inner)(const float *values, size_t rows, void *out);
-    mu_dtype operand; /* what rows are turned into first: f32, or their own type */
+    /* Turns `count` values, a multiple of MU_PANEL, into operands. */
+    void (*store)(const float *values, void *out, size_t count);
+    mu_dtype operand; /* what rows are turned into first: f32, their own type, or runs of i8 */
     size_t tile_rows; /* the most in a tile */
     /* How far ahead to prefetch for MU_STREAM_ROWS or fewer. More rows prefetch the next slice. */
     size_t stream_distance;
 } mu_product;
 
-/* Sets out[row][i] to activation(gate[row][i]) * up[row][i], for i below MU_HALF_PANEL. Rows are
- * MU_PANEL apart in `gate` and `up`, and MU_HALF_PANEL apart in `out`. */
-typedef void (*mu_activate)(const float *gate, const float *up, size_t rows, float *out);
+/* Sets gate[i] to activation(gate[i]) * up[i], for `rows` times MU_PANEL values. */
+typedef void (*mu_activate)(float *gate, const float *up, size_t rows);
 
 /* Combines `count` arrays of `bytes` bytes, from first to last. `out` may be any of them. */
 typedef void (*mu_fold)(const void *const *arrays, size_t count, void *out, size_t bytes);
@@ -63,7 +63,7 @@ typedef struct mu_probes {
 
 typedef struct mu_kernels {
     const char *isa;
-    mu_product products[MU_KERNEL_DTYPES][MU_KERNEL_DTYPES]; /* by weights, then rows */
+    mu_product products[MU_FORMATS][MU_KERNEL_DTYPES]; /* by weights, then rows */
     mu_activate activate[MU_KERNEL_ACTIVATIONS];
     void (*widen[MU_KERNEL_DTYPES])(const void *values, float *out, size_t count);
     void (*narrow[MU_KERNEL_DTYPES])(const float *values, void *out, size_t count);
@@ -74,8 +74,11 @@ typedef struct mu_kernels {
 } mu_kernels;
 
 /* Has `product` multiply weights of one type by rows of every type. Fills in its operand, as f32,
- * and its `store_inner`. */
+ * and its `store`. */
 void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights, mu_product product);
+
+/* Has it multiply weights of every quantised format likewise. Fills in its operand. */
+void mu_kernels_set_int8_products(mu_kernels *kernels, mu_product product);
 
 /* The x87's long double has 10 bytes of value, and then whatever the memory held. */
 static inline void mu_clear_padding(long double *value) {

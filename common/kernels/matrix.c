@@ -2,22 +2,25 @@
 
 #include <string.h>
 
+#include "kernels/quantized.h"
+
 /* Steps to transpose at a time, so that what is read and what is written stay in the L1 cache. */
 #define BURST 32
 
-/* A pair of bf16 is what a dot-product instruction takes, and elsewhere widens with one shift and
- * one mask. */
-static const size_t step_inputs[] = {[MU_F32] = 1, [MU_F16] = 1, [MU_BF16] = 2};
-
-mu_matrix mu_matrix_of(mu_dtype dtype, size_t outputs, size_t inputs) {
-    return (mu_matrix){
-        .dtype = dtype,
-        .outputs = outputs,
-        .inputs = inputs,
-        .step_inputs = step_inputs[dtype],
-        .lane_bytes = step_inputs[dtype] * mu_dtype_lookup(dtype)->bytes,
-        .steps = mu_divide_up(inputs, step_inputs[dtype]),
-    };
+mu_matrix mu_matrix_of(mu_format format, size_t outputs, size_t inputs) {
+    mu_matrix matrix = {.format = format, .outputs = outputs, .inputs = inputs};
+    if (mu_format_is_quantized(format)) {
+        matrix.outputs = mu_round_up(outputs, MU_PANEL);
+        matrix.step_inputs = mu_formats[format].block_values;
+        matrix.lane_bytes = mu_packing_of(format).step_bytes / MU_PANEL;
+    } else {
+        /* A pair of bf16 is what a dot-product instruction takes, and elsewhere widens with one
+         * shift and one mask. */
+        matrix.step_inputs = format == MU_FORMAT_BF16 ? 2 : 1;
+        matrix.lane_bytes = mu_format_size(format, matrix.step_inputs);
+    }
+    matrix.steps = mu_divide_up(inputs, matrix.step_inputs);
+    return matrix;
 }
 
 /* Spreads `size` bytes of a row along a lane. Constant sizes turn each copy into one move. */
@@ -31,16 +34,22 @@ static void fill_lane(unsigned char *lane, size_t step_bytes, size_t lane_bytes,
         memcpy(lane, row + at, sizeof(uint16_t));
 }
 
-void mu_panel_pack(const mu_matrix *matrix, size_t panel, size_t lane, const void *rows,
-                   size_t count) {
+static void pack_floats(const mu_matrix *matrix, size_t panel, const void *rows, size_t count) {
     size_t lane_bytes = matrix->lane_bytes;
-    size_t row_bytes = matrix->inputs * mu_dtype_lookup(matrix->dtype)->bytes;
+    size_t row_bytes = mu_format_size(matrix->format, matrix->inputs);
     size_t step_bytes = mu_panel_width(matrix, panel) * lane_bytes;
     for (size_t step = 0; step < matrix->steps; step += BURST) {
-        unsigned char *to = mu_panel_data(matrix, panel) + step * step_bytes + lane * lane_bytes;
+        unsigned char *to = mu_panel_data(matrix, panel) + step * step_bytes;
         const unsigned char *from = (const unsigned char *)rows + step * lane_bytes;
         size_t size = MU_MIN(BURST * lane_bytes, row_bytes - step * lane_bytes);
         for (size_t row = 0; row < count; row++)
             fill_lane(to + row * lane_bytes, step_bytes, lane_bytes, from + row * row_bytes, size);
     }
+}
+
+void mu_panel_pack(const mu_matrix *matrix, size_t panel, const void *rows, size_t count) {
+    if (mu_format_is_quantized(matrix->format))
+        mu_quantized_pack(matrix->format, rows, count, matrix->steps, mu_panel_data(matrix, panel));
+    else
+        pack_floats(matrix, panel, rows, count);
 }

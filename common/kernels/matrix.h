@@ -5,7 +5,9 @@
  * kernel reads memory straight through, and each of its vector lanes sums one output.
  *
  * The last panel is only as wide as it needs to be. Kernels read MU_PANEL lanes all the same, and
- * the sums of the extra lanes are ignored, so MU_MATRIX_SLACK readable bytes must follow. */
+ * the sums of the extra lanes are ignored, so MU_MATRIX_SLACK readable bytes must follow.
+ *
+ * Quantised weights have whole panels, whose steps quantized.h describes. */
 #ifndef MU_KERNELS_MATRIX_H
 #define MU_KERNELS_MATRIX_H
 
@@ -13,7 +15,7 @@
 
 #include "base/memory.h"
 #include "kernels/sizes.h"
-#include "tensor/dtype.h"
+#include "tensor/format.h"
 
 enum {
     MU_MATRIX_SLACK = MU_PANEL * sizeof(float)
@@ -21,7 +23,7 @@ enum {
 
 typedef struct mu_matrix {
     unsigned char *data; /* borrowed */
-    mu_dtype dtype;
+    mu_format format;
     size_t outputs;
     size_t inputs;
     size_t step_inputs; /* the inputs in a step; an odd one out is paired with zero */
@@ -30,7 +32,7 @@ typedef struct mu_matrix {
 } mu_matrix;
 
 /* A matrix that has no data yet. */
-mu_matrix mu_matrix_of(mu_dtype dtype, size_t outputs, size_t inputs);
+mu_matrix mu_matrix_of(mu_format format, size_t outputs, size_t inputs);
 
 static inline size_t mu_matrix_bytes(const mu_matrix *matrix) {
     return matrix->outputs * matrix->steps * matrix->lane_bytes;
@@ -48,8 +50,7 @@ static inline unsigned char *mu_panel_data(const mu_matrix *matrix, size_t panel
     return matrix->data + panel * MU_PANEL * matrix->steps * matrix->lane_bytes;
 }
 
-/* Packs `count` rows, as a checkpoint has them, into the lanes of a zeroed panel from `lane` on. */
-void mu_panel_pack(const mu_matrix *matrix, size_t panel, size_t lane, const void *rows,
-                   size_t count);
+/* Packs a zeroed panel from its `count` rows, as a checkpoint has them. */
+void mu_panel_pack(const mu_matrix *matrix, size_t panel, const void *rows, size_t count);
 
 #endif

@@ -16,6 +16,7 @@ void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t
     size_t taller_tiles = operand->rows % tiles;
     size_t slice_steps = MU_SLICE / matrix->step_inputs;
     mu_tile tile = {
+        .format = matrix->format,
         .weights = mu_panel_data(matrix, panel),
         .step_bytes = mu_panel_width(matrix, panel) * matrix->lane_bytes,
     };

@@ -4,6 +4,7 @@
 
 #include "kernels/kernels.h"
 #include "kernels/matrix.h"
+#include "kernels/quantized.h"
 
 /* Rows packed as [slice, row, MU_SLICE], so that a pass over one slice reads straight through. */
 typedef struct mu_operand {
@@ -11,6 +12,11 @@ typedef struct mu_operand {
     size_t rows;         /* at most MU_GROUP_ROWS */
     size_t value_bytes;
 } mu_operand;
+
+static inline size_t mu_operand_value_bytes(const mu_product *product) {
+    return product->operand == MU_I8 ? sizeof(mu_int8_run) / MU_RUN
+                                     : mu_dtype_lookup(product->operand)->bytes;
+}
 
 static inline size_t mu_operand_row_bytes(size_t columns, size_t value_bytes) {
     return mu_round_up(columns, MU_SLICE) * value_bytes;

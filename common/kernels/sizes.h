@@ -6,8 +6,7 @@
 
 enum {
     MU_CACHE_LINE = 64,
-    MU_PANEL = 32, /* outputs that are stored, and computed, side by side */
-    MU_HALF_PANEL = MU_PANEL / 2,
+    MU_PANEL = 32,       /* outputs that are stored, and computed, side by side */
     MU_SLICE = 256,      /* inputs in one pass: this much of a panel stays in the L1 cache */
     MU_GROUP_ROWS = 128, /* the most rows that share one reading of an expert's weights */
     MU_STREAM_ROWS = 2,  /* the most rows that take weights as fast as memory delivers them */

@@ -12,39 +12,59 @@
 typedef struct member {
     const mu_expert *expert;
     const size_t *pairs;
-    mu_operand input; /* [rows, hidden] */
-    mu_operand inner; /* [rows, inner] */
-    float *results;   /* [down's panels, rows, MU_PANEL] */
+    mu_operand operands[MU_PROJECTIONS]; /* what each multiplies; up's is mostly gate's */
+    size_t rows;
+    float *results; /* [down's panels, rows, MU_PANEL] */
 } member;
 
 typedef struct wave {
     const mu_waves *waves;
     const mu_expert *model; /* any of the experts, for their shape */
-    const mu_product *product;
+    const mu_product *products[MU_PROJECTIONS];
     size_t used_bytes;
     size_t count;
     member members[MU_WAVE_GROUPS];
 } wave;
 
+static bool up_needs_own_operand(const wave *self) {
+    return self->products[MU_UP]->operand != self->products[MU_GATE]->operand;
+}
+
+static void pack_slice(const wave *self, const mu_product *product, const void *from, void *to,
+                       size_t count) {
+    mu_dtype dtype = self->waves->batch->row_dtype;
+    float wide[MU_SLICE];
+    if (product->operand == dtype) {
+        memcpy(to, from, count * mu_dtype_lookup(dtype)->bytes);
+    } else if (product->operand == MU_F32) {
+        self->waves->kernels->widen[dtype](from, to, count);
+    } else {
+        self->waves->kernels->widen[dtype](from, wide, count);
+        product->store(wide, to, count);
+    }
+}
+
+static void pack_operand(const wave *self, const member *group, mu_projection projection) {
+    const mu_batch *batch = self->waves->batch;
+    const mu_operand *operand = &group->operands[projection];
+    size_t value_bytes = mu_dtype_lookup(batch->row_dtype)->bytes;
+    for (size_t row = 0; row < group->rows; row++) {
+        size_t start = (size_t)batch->pair_rows[group->pairs[row]] * batch->hidden;
+        for (size_t column = 0; column < batch->hidden; column += MU_SLICE)
+            pack_slice(self, self->products[projection],
+                       (const char *)batch->rows + (start + column) * value_bytes,
+                       mu_operand_at(operand, row, column),
+                       MU_MIN((size_t)MU_SLICE, batch->hidden - column));
+    }
+    mu_operand_finish(operand, batch->hidden);
+}
+
 static void pack_rows(void *context, size_t index, uint32_t thread) {
     (void)thread;
     const wave *self = context;
-    const mu_batch *batch = self->waves->batch;
-    const member *group = &self->members[index];
-    size_t value_bytes = mu_dtype_lookup(batch->row_dtype)->bytes;
-    for (size_t row = 0; row < group->input.rows; row++) {
-        size_t start = (size_t)batch->pair_rows[group->pairs[row]] * batch->hidden;
-        for (size_t column = 0; column < batch->hidden; column += MU_SLICE) {
-            const void *from = (const char *)batch->rows + (start + column) * value_bytes;
-            void *to = mu_operand_at(&group->input, row, column);
-            size_t count = MU_MIN((size_t)MU_SLICE, batch->hidden - column);
-            if (self->product->operand == batch->row_dtype)
-                memcpy(to, from, count * value_bytes);
-            else
-                self->waves->kernels->widen[batch->row_dtype](from, to, count);
-        }
-    }
-    mu_operand_finish(&group->input, batch->hidden);
+    pack_operand(self, &self->members[index], MU_GATE);
+    if (up_needs_own_operand(self))
+        pack_operand(self, &self->members[index], MU_UP);
 }
 
 /* A phase's tasks count through the panels of one member after another, so that a thread's range of
@@ -52,55 +72,59 @@ static void pack_rows(void *context, size_t index, uint32_t thread) {
 typedef struct panel_task {
     const member *group;
     size_t panel;
-    const void *next; /* the following task's weights */
 } panel_task;
 
-static const mu_matrix *matrix_of(const mu_expert *expert, mu_projection projection) {
-    return projection == MU_DOWN ? &expert->down : &expert->gate_up;
+static size_t panels_of(const wave *self, mu_projection projection) {
+    return mu_matrix_panels(&self->model->matrices[projection]);
 }
 
+/* The last is its own successor. */
 static panel_task find_task(const wave *self, mu_projection projection, size_t index) {
-    size_t panels = mu_matrix_panels(matrix_of(self->model, projection));
-    panel_task task = {.group = &self->members[index / panels], .panel = index % panels};
-    if (task.panel + 1 < panels)
-        task.next = mu_panel_data(matrix_of(task.group->expert, projection), task.panel + 1);
-    else if (index + 1 < self->count * panels)
-        task.next = matrix_of(task.group[1].expert, projection)->data;
-    else
-        task.next = mu_panel_data(matrix_of(task.group->expert, projection), task.panel);
-    return task;
+    size_t panels = panels_of(self, projection);
+    index = MU_MIN(index, self->count * panels - 1);
+    return (panel_task){&self->members[index / panels], index % panels};
+}
+
+static const void *weights_of(panel_task task, mu_projection projection) {
+    return mu_panel_data(&task.group->expert->matrices[projection], task.panel);
+}
+
+static void multiply(const wave *self, panel_task task, mu_projection projection, const void *next,
+                     float *sums) {
+    mu_product_panel(self->products[projection], &task.group->expert->matrices[projection],
+                     task.panel, &task.group->operands[projection], next, sums);
 }
 
 static void multiply_gate_up(void *context, size_t index, uint32_t thread) {
     (void)thread;
     const wave *self = context;
     panel_task task = find_task(self, MU_GATE, index);
-    const mu_expert *expert = task.group->expert;
-    const mu_operand *inner = &task.group->inner;
-    size_t column = task.panel * MU_HALF_PANEL;
-    size_t width = mu_panel_width(&expert->gate_up, task.panel) / 2;
+    const mu_expert_shape *shape = &task.group->expert->shape;
+    const mu_operand *inner = &task.group->operands[MU_DOWN];
+    size_t column = task.panel * MU_PANEL;
 
-    alignas(MU_CACHE_LINE) float sums[MU_GROUP_ROWS * MU_PANEL];
-    alignas(MU_CACHE_LINE) float values[MU_GROUP_ROWS * MU_HALF_PANEL];
-    mu_product_panel(self->product, &expert->gate_up, task.panel, &task.group->input, task.next,
-                     sums);
-    self->waves->kernels->activate[expert->shape.activation](sums, sums + width, inner->rows,
-                                                             values);
-    self->product->store_inner(values, inner->rows, mu_operand_at(inner, 0, column));
-    if (column + width == expert->shape.inner)
-        mu_operand_finish(inner, expert->shape.inner);
+    alignas(MU_CACHE_LINE) float gate[MU_GROUP_ROWS * MU_PANEL];
+    alignas(MU_CACHE_LINE) float up[MU_GROUP_ROWS * MU_PANEL];
+    multiply(self, task, MU_GATE, weights_of(task, MU_UP), gate);
+    multiply(self, task, MU_UP, weights_of(find_task(self, MU_GATE, index + 1), MU_GATE), up);
+    self->waves->kernels->activate[shape->activation](gate, up, inner->rows);
+    for (size_t row = 0; row < inner->rows; row++)
+        self->products[MU_DOWN]->store(gate + row * MU_PANEL, mu_operand_at(inner, row, column),
+                                       MU_PANEL);
+    if (column + MU_PANEL >= shape->inner)
+        mu_operand_finish(inner, shape->inner);
 }
 
 static float *results_at(const member *group, size_t row, size_t panel) {
-    return group->results + (panel * group->inner.rows + row) * MU_PANEL;
+    return group->results + (panel * group->rows + row) * MU_PANEL;
 }
 
 static void multiply_down(void *context, size_t index, uint32_t thread) {
     (void)thread;
     const wave *self = context;
     panel_task task = find_task(self, MU_DOWN, index);
-    mu_product_panel(self->product, &task.group->expert->down, task.panel, &task.group->inner,
-                     task.next, results_at(task.group, 0, task.panel));
+    multiply(self, task, MU_DOWN, weights_of(find_task(self, MU_DOWN, index + 1), MU_DOWN),
+             results_at(task.group, 0, task.panel));
 }
 
 /* Delivers the columns from `first` up to `end` of one pair's result. */
@@ -131,7 +155,7 @@ static void deliver_slice(void *context, size_t slice, uint32_t thread) {
     size_t first = slice * MU_SLICE;
     size_t end = MU_MIN(first + MU_SLICE, self->waves->batch->hidden);
     for (const member *group = self->members; group < self->members + self->count; group++)
-        for (size_t row = 0; row < group->inner.rows; row++)
+        for (size_t row = 0; row < group->rows; row++)
             deliver_row(self->waves, group, row, first, end);
 }
 
@@ -148,15 +172,18 @@ static void flush(wave *self) {
     mu_pool *pool = self->waves->pool;
     mu_pool *copiers = self->used_bytes < SHARED_COPY_BYTES ? NULL : pool;
     run_tasks(self, copiers, self->count, pack_rows);
-    run_tasks(self, pool, self->count * mu_matrix_panels(&self->model->gate_up), multiply_gate_up);
-    run_tasks(self, pool, self->count * mu_matrix_panels(&self->model->down), multiply_down);
+    run_tasks(self, pool, self->count * panels_of(self, MU_GATE), multiply_gate_up);
+    run_tasks(self, pool, self->count * panels_of(self, MU_DOWN), multiply_down);
     run_tasks(self, copiers, mu_divide_up(self->model->shape.hidden, MU_SLICE), deliver_slice);
     self->count = 0;
     self->used_bytes = 0;
 }
 
-static size_t operand_bytes(const wave *self) {
-    return mu_dtype_lookup(self->product->operand)->bytes;
+static size_t operand_row_bytes(const wave *self, mu_projection projection) {
+    if (projection == MU_UP && !up_needs_own_operand(self))
+        return 0;
+    return mu_operand_row_bytes(mu_projection_columns(&self->model->shape, projection),
+                                mu_operand_value_bytes(self->products[projection]));
 }
 
 static size_t result_bytes(const wave *self) {
@@ -165,8 +192,8 @@ static size_t result_bytes(const wave *self) {
 
 /* The scratch memory that one pair takes. */
 static size_t pair_bytes(const wave *self) {
-    return mu_operand_row_bytes(self->model->shape.hidden, operand_bytes(self)) +
-           mu_operand_row_bytes(self->model->shape.inner, operand_bytes(self)) + result_bytes(self);
+    return operand_row_bytes(self, MU_GATE) + operand_row_bytes(self, MU_UP) +
+           operand_row_bytes(self, MU_DOWN) + result_bytes(self);
 }
 
 static void *take_scratch(wave *self, size_t size) {
@@ -174,10 +201,9 @@ static void *take_scratch(wave *self, size_t size) {
     return self->waves->scratch + self->used_bytes - size;
 }
 
-static mu_operand place_operand(wave *self, size_t rows, size_t columns) {
-    size_t value_bytes = operand_bytes(self);
-    return (mu_operand){take_scratch(self, rows * mu_operand_row_bytes(columns, value_bytes)), rows,
-                        value_bytes};
+static mu_operand place_operand(wave *self, size_t rows, mu_projection projection) {
+    return (mu_operand){take_scratch(self, rows * operand_row_bytes(self, projection)), rows,
+                        mu_operand_value_bytes(self->products[projection])};
 }
 
 static void add_member(wave *self, const mu_expert *expert, const size_t *pairs, size_t rows) {
@@ -186,8 +212,11 @@ static void add_member(wave *self, const mu_expert *expert, const size_t *pairs,
     member *added = &self->members[self->count++];
     added->expert = expert;
     added->pairs = pairs;
-    added->input = place_operand(self, rows, expert->shape.hidden);
-    added->inner = place_operand(self, rows, expert->shape.inner);
+    added->rows = rows;
+    for (mu_projection projection = MU_GATE; projection < MU_PROJECTIONS; projection++)
+        added->operands[projection] = place_operand(self, rows, projection);
+    if (!up_needs_own_operand(self))
+        added->operands[MU_UP] = added->operands[MU_GATE];
     added->results = take_scratch(self, rows * result_bytes(self));
 }
 
@@ -203,7 +232,9 @@ void mu_waves_run(const mu_waves *waves, const mu_plan *plan) {
     wave self; /* the members are left unset, as clearing them would slow a tiny batch */
     self.waves = waves;
     self.model = plan->groups[0].expert;
-    self.product = &waves->kernels->products[self.model->shape.dtype][waves->batch->row_dtype];
+    for (size_t i = 0; i < MU_PROJECTIONS; i++)
+        self.products[i] =
+            &waves->kernels->products[self.model->shape.formats[i]][waves->batch->row_dtype];
     self.count = 0;
     self.used_bytes = 0;
     for (size_t i = 0; i < plan->group_count; i++)

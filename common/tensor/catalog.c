@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "tensor/config.h"
+#include "tensor/gguf_map.h"
 #include "tensor/hub.h"
 #include "tensor/locate.h"
 #include "tensor/roots.h"
@@ -46,7 +47,7 @@ static bool allows(const char *wanted, const char *actual) {
 static mu_status open_matching(const mu_strings *roots, const char *folder,
                                const mu_catalog_query *query, mu_checkpoint **out) {
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
-    MU_TRY(mu_checkpoint_open(roots, folder, &checkpoint));
+    MU_TRY(mu_checkpoint_open(roots, folder, query->quantize, &checkpoint));
     const mu_manifest *manifest = mu_checkpoint_manifest(checkpoint);
     if (!allows(query->model_type, manifest->model_type))
         return MU_ERROR(MU_FAILED_PRECONDITION, "%s has the model type %s, not %.64s", folder,
@@ -90,6 +91,8 @@ static mu_status try_folder(hunt *state, const char *folder) {
 static likeness judge_folder(const hunt *state, const char *folder) {
     if (*state->name.text && mu_text_equal(mu_hub_model_name(folder).text, state->name.text))
         return SAME_NAME;
+    if (mu_locate_is_gguf(folder))
+        return UNRELATED;
     mu_config config;
     /* A config that names the right family and is otherwise wrong is worth reporting. */
     if (mu_failed(mu_config_read(state->roots, folder, &config)) && !config.family)
@@ -100,7 +103,8 @@ static likeness judge_folder(const hunt *state, const char *folder) {
 static bool visit_folder(void *context, const char *folder) {
     hunt *state = context;
     likeness like = judge_folder(state, folder);
-    if (like != UNRELATED)
+    /* Only its header says what a GGUF file is. */
+    if (like != UNRELATED || mu_locate_is_gguf(folder))
         note_cause(state, like, try_folder(state, folder));
     return is_over(state);
 }
@@ -119,6 +123,10 @@ static mu_status try_hints(hunt *state) {
     mu_path hint;
     MU_TRY(mu_locate_trim(state->query->path, &hint));
     state->name = mu_hub_model_name(hint.text);
+    if (mu_locate_is_gguf(state->query->path)) {
+        MU_SET_TEXT(hint.text, state->query->path);
+        MU_SET_TEXT(state->name.text, mu_path_base(hint.text));
+    }
     try_hint(state, state->query->path);
     if (!is_over(state))
         try_hint(state, state->name.text);
@@ -150,13 +158,20 @@ static mu_status report_ambiguity(const mu_strings *matches) {
     return status;
 }
 
+static mu_status check_known(const char *model_type) {
+    MU_SCOPED(mu_strings_clear) mu_strings of_gguf = {0};
+    MU_TRY(mu_gguf_list_model_types(&of_gguf));
+    if (mu_strings_contain(of_gguf.items, of_gguf.count, model_type))
+        return MU_OK;
+    return mu_family_find(model_type, &(const mu_family *){NULL});
+}
+
 static mu_status search_roots(const mu_strings *roots, const mu_catalog_query *query,
                               mu_checkpoint **out) {
     MU_SCOPED(hunt_drop) hunt state = {.roots = roots, .query = query};
     MU_TRY(mu_roots_resolve(roots, &state.resolved_roots));
-    const mu_family *family = NULL;
     if (mu_text_is_set(query->model_type))
-        MU_TRY(mu_family_find(query->model_type, &family));
+        MU_TRY(check_known(query->model_type));
     if (mu_text_is_set(query->path))
         MU_TRY(try_hints(&state));
     for (size_t i = 0; i < state.resolved_roots.count && !is_over(&state); i++)
@@ -179,5 +194,6 @@ mu_status mu_catalog_open(const mu_strings *roots, const mu_catalog_query *query
 }
 
 mu_status mu_catalog_model_types(mu_strings *out) {
-    return mu_family_list(out);
+    MU_TRY(mu_family_list(out));
+    return mu_gguf_list_model_types(out);
 }

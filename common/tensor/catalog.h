@@ -6,13 +6,14 @@
 
 /* Each field may be NULL or empty. */
 typedef struct mu_catalog_query {
-    /* A folder: absolute, or relative to a root. Or "org/name" in a Hugging Face cache under a
-     * root. With a fingerprint it is only the first place to look. */
+    /* A folder or a GGUF file: absolute, or relative to a root. Or "org/name" in a Hugging Face
+     * cache under a root. With a fingerprint it is only the first place to look. */
     const char *path;
     /* Has the roots searched for this very checkpoint. */
     const char *fingerprint;
     /* Must match. With neither of the above, picks the roots' only checkpoint of this type. */
     const char *model_type;
+    uint32_t quantize; /* as for mu_checkpoint_open; the fingerprint covers it */
 } mu_catalog_query;
 
 /* PERMISSION_DENIED for a path outside `roots`, whether or not it exists. */

@@ -2,36 +2,82 @@
 
 #include <malloc.h>
 
+#include "base/text.h"
 #include "tensor/expert_map.h"
 #include "tensor/fingerprint.h"
+#include "tensor/gguf_map.h"
+#include "tensor/gguf_names.h"
 #include "tensor/hub.h"
+#include "tensor/locate.h"
+#include "tensor/quantize.h"
 #include "tensor/roots.h"
 #include "tensor/weight_files.h"
 
 struct mu_checkpoint {
-    mu_path folder;
+    mu_path path;
     mu_path name;
-    mu_config config;
+    mu_manifest stored, loaded; /* they differ in formats, if it is quantised while loading */
     mu_expert_map map;
 };
 
-static mu_status read_config(const mu_strings *roots, const char *folder, mu_config *out) {
-    mu_status status = mu_config_read(roots, folder, out);
-    if (status.code != MU_NOT_FOUND)
-        return status;
-    MU_TRY(mu_weight_files_check_format(folder));
-    return MU_ERROR(MU_NOT_FOUND, "%s is not a model's folder: it has no " MU_CONFIG_FILE, folder);
+static mu_status read_gguf(const mu_strings *roots, const char *folder, const char *name,
+                           mu_checkpoint *out) {
+    MU_TRY(mu_path_format(&out->path, "%s/%s", mu_text_equal(folder, "/") ? "" : folder, name));
+    out->name = mu_gguf_name_parse(name).stem;
+    return mu_gguf_map_read(roots, folder, name, &out->stored, &out->map);
 }
 
-mu_status mu_checkpoint_open(const mu_strings *roots, const char *folder, mu_checkpoint **out) {
+static mu_status read_folder(const mu_strings *roots, const char *folder, mu_checkpoint *out) {
+    mu_path gguf;
+    MU_TRY(mu_weight_files_find_gguf(folder, &gguf));
+    if (*gguf.text)
+        return read_gguf(roots, folder, gguf.text, out);
+    MU_SET_TEXT(out->path.text, folder);
+    out->name = mu_hub_model_name(folder);
+    mu_config config;
+    mu_status status = mu_config_read(roots, folder, &config);
+    if (status.code == MU_NOT_FOUND) {
+        MU_TRY(mu_weight_files_check_format(folder));
+        return MU_ERROR(MU_NOT_FOUND, "%s is not a model's folder: it has no " MU_CONFIG_FILE,
+                        folder);
+    }
+    MU_TRY(status);
+    MU_TRY(mu_expert_map_read(roots, folder, &config, &out->map));
+    out->stored = config.manifest;
+    return MU_OK;
+}
+
+/* A matrix whose rows are not whole blocks stays as it is. */
+static mu_status plan_quantizing(mu_manifest *manifest) {
+    mu_format target = MU_FORMAT_NONE;
+    MU_TRY(mu_quantized_format(manifest->quantized, &target));
+    for (uint32_t layer = 0; layer < manifest->layers; layer++) {
+        for (mu_projection i = MU_GATE; i < MU_PROJECTIONS && manifest->sparse[layer]; i++) {
+            uint8_t *format = &manifest->formats[layer][i];
+            if (mu_format_is_quantized(*format))
+                return MU_ERROR(MU_INVALID_ARGUMENT, "its experts are quantised already, as %s",
+                                mu_formats[*format].name);
+            if (mu_projection_columns(&manifest->shape, i) % MU_RUN == 0)
+                *format = (uint8_t)target;
+        }
+    }
+    return MU_OK;
+}
+
+mu_status mu_checkpoint_open(const mu_strings *roots, const char *path, uint32_t quantize,
+                             mu_checkpoint **out) {
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
+    mu_path folder;
     MU_TRY(MU_NEW(checkpoint));
-    MU_TRY(mu_roots_folder(roots, folder, &checkpoint->folder));
-    const char *resolved = checkpoint->folder.text;
-    checkpoint->name = mu_hub_model_name(resolved);
-    MU_TRY(read_config(roots, resolved, &checkpoint->config));
-    MU_TRY(mu_expert_map_read(roots, resolved, &checkpoint->config, &checkpoint->map));
-    MU_TRY(mu_fingerprint_take(&checkpoint->map, &checkpoint->config.manifest));
+    MU_TRY(mu_locate_trim(path, &folder));
+    MU_TRY(mu_roots_folder(roots, folder.text, &folder));
+    MU_TRY(mu_locate_is_gguf(path) ? read_gguf(roots, folder.text, mu_path_base(path), checkpoint)
+                                   : read_folder(roots, folder.text, checkpoint));
+    checkpoint->stored.quantized = quantize;
+    MU_TRY(mu_fingerprint_take(&checkpoint->map, &checkpoint->stored));
+    checkpoint->loaded = checkpoint->stored;
+    if (quantize)
+        MU_TRY(mu_within(plan_quantizing(&checkpoint->loaded), "%s", checkpoint->path.text));
     /* A big model's JSON took tens of megabytes in small blocks, which malloc would keep. */
     malloc_trim(0);
     *out = MU_TAKE(checkpoint);
@@ -45,11 +91,11 @@ void mu_checkpoint_close(mu_checkpoint *checkpoint) {
 }
 
 const mu_manifest *mu_checkpoint_manifest(const mu_checkpoint *checkpoint) {
-    return &checkpoint->config.manifest;
+    return &checkpoint->loaded;
 }
 
-const char *mu_checkpoint_folder(const mu_checkpoint *checkpoint) {
-    return checkpoint->folder.text;
+const char *mu_checkpoint_path(const mu_checkpoint *checkpoint) {
+    return checkpoint->path.text;
 }
 
 const char *mu_checkpoint_name(const mu_checkpoint *checkpoint) {
@@ -68,6 +114,14 @@ static mu_status check_expert(const mu_manifest *manifest, uint32_t layer, uint3
     return MU_OK;
 }
 
+static mu_status read_quantizing(mu_matrix_place at, size_t size, mu_dtype from, mu_format to,
+                                 void *out) {
+    MU_SCOPED(mu_free_drop) char *values = NULL;
+    MU_TRY(MU_NEW_ARRAY(values, size));
+    MU_TRY(mu_shard_read(at.shard, at.offset, size, values));
+    return mu_quantize(from, values, size / mu_dtype_lookup(from)->bytes, to, out);
+}
+
 mu_status mu_checkpoint_read(const mu_checkpoint *checkpoint, uint32_t layer, uint32_t expert,
                              mu_projection projection, uint32_t first_row, uint32_t row_count,
                              void *out) {
@@ -75,12 +129,17 @@ mu_status mu_checkpoint_read(const mu_checkpoint *checkpoint, uint32_t layer, ui
     MU_TRY(check_expert(manifest, layer, expert));
     if ((unsigned)projection >= MU_PROJECTIONS)
         return MU_ERROR(MU_INVALID_ARGUMENT, "unknown projection %u", (unsigned)projection);
-    uint32_t rows = projection == MU_DOWN ? manifest->shape.hidden : manifest->shape.inner;
+    uint32_t rows = mu_projection_rows(&manifest->shape, projection);
     if (first_row > rows || row_count > rows - first_row)
         return MU_ERROR(MU_OUT_OF_RANGE, "%u rows from row %u do not fit a matrix of %u", row_count,
                         first_row, rows);
-    uint64_t row_bytes = mu_projection_bytes(&manifest->shape) / rows;
-    const mu_matrix_place *matrix = &checkpoint->map.layers[layer][expert].matrices[projection];
-    return mu_shard_read(matrix->shard, matrix->offset + first_row * row_bytes,
-                         (size_t)(row_count * row_bytes), out);
+    mu_expert_shape stored = mu_layer_shape(&checkpoint->stored, layer);
+    uint64_t row_bytes = mu_stored_row_bytes(&stored, projection);
+    size_t size = (size_t)(row_count * row_bytes);
+    mu_matrix_place at = checkpoint->map.layers[layer][expert].matrices[projection];
+    at.offset += first_row * row_bytes;
+    mu_format from = stored.formats[projection];
+    mu_format to = manifest->formats[layer][projection];
+    return from == to ? mu_shard_read(at.shard, at.offset, size, out)
+                      : read_quantizing(at, size, (mu_dtype)from, to, out);
 }

@@ -1,4 +1,4 @@
-/* A Hugging Face safetensors folder, seen as experts. */
+/* A Hugging Face safetensors folder or a GGUF model, seen as experts. */
 #ifndef MU_TENSOR_CHECKPOINT_H
 #define MU_TENSOR_CHECKPOINT_H
 
@@ -10,21 +10,22 @@
 typedef struct mu_checkpoint mu_checkpoint;
 
 /* Reads the configuration and every header, and checks that each expert is there, whole. Opens
- * only files that the folders `roots` permit (see catalog.h). */
-MU_MUST_USE mu_status mu_checkpoint_open(const mu_strings *roots, const char *folder,
-                                         mu_checkpoint **out);
+ * only files that the folders `roots` permit (see catalog.h). `quantize` is the bits to which
+ * floats are turned as they are read, or 0; the manifest has the formats that result. */
+MU_MUST_USE mu_status mu_checkpoint_open(const mu_strings *roots, const char *path,
+                                         uint32_t quantize, mu_checkpoint **out);
 void mu_checkpoint_close(mu_checkpoint *checkpoint);
 MU_DEFINE_DROP(mu_checkpoint, mu_checkpoint_close);
 
 const mu_manifest *mu_checkpoint_manifest(const mu_checkpoint *checkpoint);
 
-/* Resolved. */
-const char *mu_checkpoint_folder(const mu_checkpoint *checkpoint);
+/* Its folder, resolved; and the file's name if it is GGUF. */
+const char *mu_checkpoint_path(const mu_checkpoint *checkpoint);
 
-/* "org/name" for a snapshot in a Hugging Face cache, otherwise the folder's name. */
+/* "org/name" for a snapshot in a Hugging Face cache, otherwise the folder's or the file's name. */
 const char *mu_checkpoint_name(const mu_checkpoint *checkpoint);
 
-/* Reads `row_count` rows of one matrix from `first_row` on, as stored, and nothing else. */
+/* Reads `row_count` rows of one matrix from `first_row` on, in the manifest's format. */
 MU_MUST_USE mu_status mu_checkpoint_read(const mu_checkpoint *checkpoint, uint32_t layer,
                                          uint32_t expert, mu_projection projection,
                                          uint32_t first_row, uint32_t row_count, void *out);

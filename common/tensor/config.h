@@ -10,7 +10,7 @@
 
 typedef struct mu_config {
     const mu_family *family;
-    mu_manifest manifest;       /* all but the dtype and the fingerprint */
+    mu_manifest manifest;       /* all but the formats and the fingerprint */
     char weights[NAME_MAX + 1]; /* the file of weights or the index, if the config names one */
 } mu_config;
 

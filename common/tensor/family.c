@@ -60,8 +60,7 @@ mu_status mu_family_find(const char *model_type, const mu_family **out) {
                     model_type, mu_format_list(known.items, known.count).text);
 }
 
-/* What follows `pattern` at the start of `text`, or NULL if it is not there. */
-static const char *skip_pattern(const char *text, const char *pattern, uint64_t *number) {
+const char *mu_skip_pattern(const char *text, const char *pattern, uint64_t *number) {
     for (; *pattern; pattern++) {
         if (*pattern == '#' && isdigit((unsigned char)*text)) {
             char *end = NULL;
@@ -78,7 +77,7 @@ static bool find_role(const mu_layout *layout, const char *name, mu_tensor_place
     for (size_t i = 0; layout && i < MU_COUNT(layout->roles) && layout->roles[i].name; i++) {
         out->role = &layout->roles[i];
         out->expert = 0;
-        const char *rest = skip_pattern(name, out->role->name, &out->expert);
+        const char *rest = mu_skip_pattern(name, out->role->name, &out->expert);
         if (rest && !*rest) {
             out->stacked = !strchr(out->role->name, '#');
             return true;
@@ -88,9 +87,9 @@ static bool find_role(const mu_layout *layout, const char *name, mu_tensor_place
 }
 
 bool mu_family_place(const mu_family *family, const char *tensor_name, mu_tensor_place *out) {
-    const char *rest = skip_pattern(tensor_name, "model.layers.#.", &out->layer);
+    const char *rest = mu_skip_pattern(tensor_name, "model.layers.#.", &out->layer);
     if (!rest) /* A model that was saved without its head has no "model.". */
-        rest = skip_pattern(tensor_name, "layers.#.", &out->layer);
+        rest = mu_skip_pattern(tensor_name, "layers.#.", &out->layer);
     for (size_t i = 0; rest && i < MU_COUNT(family->layouts); i++)
         if (find_role(family->layouts[i], rest, out))
             return true;

@@ -45,6 +45,9 @@ MU_MUST_USE mu_status mu_family_find(const char *model_type, const mu_family **o
 
 MU_MUST_USE mu_status mu_family_list(mu_strings *model_types);
 
+/* What follows `pattern` at the start of `text`, or NULL. A '#' in it stands for `*number`. */
+const char *mu_skip_pattern(const char *text, const char *pattern, uint64_t *number);
+
 /* False for a tensor that is no part of a routed expert. */
 bool mu_family_place(const mu_family *family, const char *tensor_name, mu_tensor_place *out);
 

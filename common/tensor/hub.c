@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "base/text.h"
 
 #define REPOSITORY_PREFIX "models--"
@@ -68,4 +69,19 @@ bool mu_hub_is_own_blob(const char *link, const char *target) {
            follow_once(link, &first_hop) && mu_text_equal(first_hop.text, own_blobs.text) &&
            (mu_path_is_within(target, own_blobs.text) ||
             mu_path_is_within(target, shared_blobs.text));
+}
+
+mu_status mu_hub_add_cache(mu_strings *dirs) {
+    static const struct {
+        const char *variable, *below;
+    } places[] = {{"HF_HUB_CACHE", ""},
+                  {"HF_HOME", "/hub"},
+                  {"XDG_CACHE_HOME", "/huggingface/hub"},
+                  {"HOME", "/.cache/huggingface/hub"}};
+    for (size_t i = 0; i < MU_COUNT(places); i++) {
+        const char *base = getenv(places[i].variable);
+        if (mu_text_is_set(base))
+            return mu_strings_format(dirs, "%s%s", base, places[i].below);
+    }
+    return MU_OK;
 }

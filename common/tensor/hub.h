@@ -8,6 +8,7 @@
 #define MU_TENSOR_HUB_H
 
 #include "base/path.h"
+#include "base/strings.h"
 
 /* Where the cache is by default, under a home folder. */
 #define MU_HUB_UNDER_HOME ".cache/huggingface/hub"
@@ -24,5 +25,8 @@ mu_path mu_hub_model_name(const char *folder);
 /* Whether `link` is a snapshot's link to a blob of its own repository. The folder of `link` must be
  * resolved, and `target` is what `link` resolves to. */
 bool mu_hub_is_own_blob(const char *link, const char *target);
+
+/* Adds the folder in which huggingface_hub keeps this user's downloads. */
+MU_MUST_USE mu_status mu_hub_add_cache(mu_strings *dirs);
 
 #endif

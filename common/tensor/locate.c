@@ -5,18 +5,38 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "tensor/gguf_names.h"
 #include "tensor/hub.h"
 #include "tensor/roots.h"
+
+bool mu_locate_is_gguf(const char *path) {
+    return mu_is_gguf_name(path) && !mu_path_is_folder(path);
+}
 
 mu_status mu_locate_trim(const char *path, mu_path *out) {
     MU_TRY(mu_path_format(out, "%s", path));
     char *base = out->text + (mu_path_base(out->text) - out->text);
-    if ((mu_text_ends_with(base, ".json") || mu_text_ends_with(base, ".safetensors")) &&
+    if ((mu_text_ends_with(base, ".json") || mu_text_ends_with(base, ".safetensors") ||
+         mu_is_gguf_name(base)) &&
         !mu_path_is_folder(path))
         *base = '\0';
     for (size_t end = strlen(out->text); end > 1 && out->text[end - 1] == '/'; end--)
         out->text[end - 1] = '\0';
     return MU_OK;
+}
+
+/* Puts back the name that mu_locate_trim took from `path`, if that matters. */
+static mu_status keep_gguf_name(const char *path, mu_path *folder) {
+    if (!mu_locate_is_gguf(path))
+        return MU_OK;
+    return mu_path_format(folder, "%s/%s", folder->text, mu_path_base(path));
+}
+
+mu_status mu_locate_here(const char *path, mu_path *out) {
+    MU_TRY(mu_path_resolve(path, out));
+    MU_TRY(mu_locate_trim(path, out));
+    MU_TRY(mu_path_resolve(*out->text ? out->text : ".", out));
+    return keep_gguf_name(path, out);
 }
 
 static mu_status find_main_snapshot(const mu_strings *roots, const char *repository, mu_path *out) {
@@ -39,9 +59,12 @@ static mu_status locate_absolute(const mu_strings *roots, const char *path, mu_p
     mu_path config;
     MU_TRY(mu_path_format(&config, "%s/config.json", folder.text));
     if (mu_hub_is_repository(folder.text) && !mu_path_exists(config.text))
-        return find_main_snapshot(roots, folder.text, out);
-    *out = folder;
-    return MU_OK;
+        MU_TRY(find_main_snapshot(roots, folder.text, out));
+    else
+        *out = folder;
+    if (mu_locate_is_gguf(path))
+        MU_TRY(mu_roots_file(roots, out->text, mu_path_base(path), &folder));
+    return keep_gguf_name(path, out);
 }
 
 /* Adds the places that a relative path may mean under one root, the likeliest first. */
@@ -55,11 +78,14 @@ static mu_status add_meanings(const char *root, const char *path, mu_strings *me
     for (size_t i = 0; i < MU_COUNT(caches); i++) {
         MU_TRY(mu_path_format(&meaning, "%s%s", root, caches[i]));
         MU_TRY(mu_hub_repository(meaning.text, model.text, &meaning));
+        MU_TRY(keep_gguf_name(path, &meaning));
         MU_TRY(mu_strings_add(meanings, meaning.text));
     }
-    if (mu_text_equal(mu_hub_model_name(root).text, model.text))
-        return mu_strings_add(meanings, root);
-    return MU_OK;
+    if (!mu_text_equal(mu_hub_model_name(root).text, model.text))
+        return MU_OK;
+    MU_TRY(mu_path_format(&meaning, "%s", root));
+    MU_TRY(keep_gguf_name(path, &meaning));
+    return mu_strings_add(meanings, meaning.text);
 }
 
 static mu_status locate_relative(const mu_strings *roots, const char *path, mu_path *out) {
@@ -80,10 +106,11 @@ static mu_status locate_relative(const mu_strings *roots, const char *path, mu_p
             cause = status;
     }
     MU_TRY(cause);
-    return MU_ERROR(MU_NOT_FOUND,
-                    "%.160s is neither a folder nor a downloaded model under the --model-dir "
-                    "folders: %s",
-                    path, mu_format_list(resolved.items, resolved.count).text);
+    return MU_ERROR(
+        MU_NOT_FOUND,
+        "%.160s is neither a folder, a GGUF file nor a downloaded model under the --model-dir "
+        "folders: %s",
+        path, mu_format_list(resolved.items, resolved.count).text);
 }
 
 mu_status mu_locate(const mu_strings *roots, const char *path, mu_path *folder) {

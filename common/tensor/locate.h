@@ -11,4 +11,11 @@ MU_MUST_USE mu_status mu_locate_trim(const char *path, mu_path *out);
 /* Resolves any form of path that catalog.h accepts. */
 MU_MUST_USE mu_status mu_locate(const mu_strings *roots, const char *path, mu_path *folder);
 
+/* Whether it names a GGUF file, which the others then keep after the folder. */
+bool mu_locate_is_gguf(const char *path);
+
+/* Makes absolute a path that exists on this machine. A link to a file is not followed, since a blob
+ * in a Hugging Face cache has neither the file's name nor its neighbours. */
+MU_MUST_USE mu_status mu_locate_here(const char *path, mu_path *out);
+
 #endif

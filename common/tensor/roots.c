@@ -57,7 +57,8 @@ mu_status mu_roots_folder(const mu_strings *roots, const char *path, mu_path *ou
     MU_TRY(check_within(roots, path, resolved.text));
     if (!mu_path_is_folder(resolved.text))
         return MU_ERROR(MU_INVALID_ARGUMENT,
-                        "%s is a file; a model is a folder with config.json and safetensors files",
+                        "%s is a file; a model is a .gguf file, or a folder with config.json and "
+                        "safetensors files",
                         path);
     *out = resolved;
     return MU_OK;

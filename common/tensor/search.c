@@ -7,12 +7,14 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "tensor/config.h"
+#include "tensor/gguf_names.h"
 #include "tensor/hub.h"
 
 MU_DEFINE_DROP(DIR, closedir);
 
 typedef struct walk {
     mu_strings folders; /* in order of depth */
+    mu_strings ggufs;   /* those in the folder in hand */
     size_t entries;
 } walk;
 
@@ -49,7 +51,7 @@ static bool leads_on(const char *folder, const struct dirent *entry, mu_path *ou
 }
 
 /* A folder that cannot be listed counts as empty. */
-static mu_status add_subfolders(walk *state, const char *folder) {
+static mu_status add_entries(walk *state, const char *folder) {
     MU_SCOPED(DIR_drop) DIR *listing = opendir(folder);
     for (const struct dirent *entry;
          listing && state->entries < MU_SEARCH_ENTRIES && (entry = readdir(listing));) {
@@ -57,6 +59,8 @@ static mu_status add_subfolders(walk *state, const char *folder) {
         mu_path path;
         if (leads_on(folder, entry, &path))
             MU_TRY(mu_strings_add(&state->folders, path.text));
+        else if (mu_is_first_gguf_name(entry->d_name))
+            MU_TRY(mu_strings_format(&state->ggufs, "%s/%s", folder, entry->d_name));
     }
     return MU_OK;
 }
@@ -69,6 +73,7 @@ static bool has_config(const char *folder) {
 
 static void walk_drop(walk *state) {
     mu_strings_clear(&state->folders);
+    mu_strings_clear(&state->ggufs);
 }
 
 mu_status mu_search(const char *root, mu_folder_visitor *visit, void *context, bool *cut_short) {
@@ -80,7 +85,11 @@ mu_status mu_search(const char *root, mu_folder_visitor *visit, void *context, b
             const char *folder = state.folders.items[next];
             if (has_config(folder) && visit(context, folder))
                 return MU_OK;
-            MU_TRY(add_subfolders(&state, folder));
+            MU_TRY(add_entries(&state, folder));
+            for (size_t i = 0; i < state.ggufs.count; i++)
+                if (visit(context, state.ggufs.items[i]))
+                    return MU_OK;
+            mu_strings_clear(&state.ggufs);
         }
     }
     if (next < state.folders.count || state.entries == MU_SEARCH_ENTRIES)

@@ -12,8 +12,9 @@ enum {
 /* Returns true to end the search. */
 typedef bool mu_folder_visitor(void *context, const char *folder);
 
-/* Visits each folder that has a config.json, the shallowest first. `root` must be resolved. Links
- * to folders are not followed: what they may permissibly lead to is under a root anyway. Sets
+/* Visits each folder that has a config.json and each GGUF model, the shallowest first. `root` must
+ * be resolved. Links to folders are not followed: what they may permissibly lead to is under a root
+ * anyway. Sets
  * `*cut_short` if a limit left folders unseen. */
 MU_MUST_USE mu_status mu_search(const char *root, mu_folder_visitor *visit, void *context,
                                 bool *cut_short);

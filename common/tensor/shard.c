@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "tensor/roots.h"
 
-mu_status mu_shard_scan(const mu_strings *roots, const char *folder, const char *name,
-                        mu_tensor_visitor *visit, void *context, mu_shard *out) {
+mu_status mu_shard_find(const mu_strings *roots, const char *folder, const char *name,
+                        mu_shard *out, int *fd) {
     mu_path path;
     mu_status found = mu_roots_file(roots, folder, name, &path);
     if (found.code == MU_NOT_FOUND)
@@ -19,14 +19,13 @@ mu_status mu_shard_scan(const mu_strings *roots, const char *folder, const char 
     MU_TRY(mu_text_format(&out->name, "%s/%s", folder, name));
     MU_TRY(mu_text_format(&out->path, "%s", path.text));
 
-    MU_SCOPED(mu_fd_drop) int fd = -1;
-    MU_TRY(mu_file_open(out->path, &fd, &out->size));
+    MU_TRY(mu_file_open(out->path, fd, &out->size));
     struct stat info;
-    if (fstat(fd, &info) != 0)
+    if (fstat(*fd, &info) != 0)
         return MU_ERRNO(errno, "cannot read %s", out->name);
     out->inode = info.st_ino;
     out->modified = info.st_mtim;
-    return mu_within(mu_safetensors_scan(fd, out->size, visit, context), "%s", out->name);
+    return MU_OK;
 }
 
 void mu_shard_clear(mu_shard *shard) {

@@ -3,12 +3,13 @@
 #ifndef MU_TENSOR_SHARD_H
 #define MU_TENSOR_SHARD_H
 
+#include <stdint.h>
 #include <time.h>
 
+#include "base/memory.h"
 #include "base/strings.h"
-#include "tensor/safetensors.h"
 
-/* Zeroed is empty. Once scanned it is safe to use from any thread. */
+/* Zeroed is empty. Once found it is safe to use from any thread. */
 typedef struct mu_shard {
     char *name; /* for messages: a blob's own name says nothing */
     char *path; /* resolved */
@@ -17,12 +18,13 @@ typedef struct mu_shard {
     struct timespec modified;
 } mu_shard;
 
-/* Visits the tensors of the file `name`. The caller clears `out`, even after a failure. */
-MU_MUST_USE mu_status mu_shard_scan(const mu_strings *roots, const char *folder, const char *name,
-                                    mu_tensor_visitor *visit, void *context, mu_shard *out);
+/* Opens the file `name` for the first time. The caller clears `out` and closes `*fd`, even after a
+ * failure. */
+MU_MUST_USE mu_status mu_shard_find(const mu_strings *roots, const char *folder, const char *name,
+                                    mu_shard *out, int *fd);
 void mu_shard_clear(mu_shard *shard);
 
-/* Both are DATA_LOSS if the file has changed since it was scanned. The caller closes `*fd`. */
+/* Both are DATA_LOSS if the file has changed since it was found. The caller closes `*fd`. */
 MU_MUST_USE mu_status mu_shard_open(const mu_shard *shard, int *fd);
 MU_MUST_USE mu_status mu_shard_read(const mu_shard *shard, uint64_t offset, size_t size, void *out);
 

@@ -35,24 +35,24 @@ static matches find_files(const char *folder, const char *pattern) {
 }
 
 mu_status mu_weight_files_check_format(const char *folder) {
-    static const struct {
-        const char *pattern;
-        const char *advice;
-    } formats[] = {
-        {"*.gguf", "download the model's safetensors release"},
-        {"@(pytorch_model*.bin|*.pt|*.pth)",
-         "convert them with transformers' from_pretrained and save_pretrained"},
-    };
-    if (find_files(folder, "*.safetensors").count > 0)
+    matches found = find_files(folder, "@(pytorch_model*.bin|*.pt|*.pth)");
+    if (found.count == 0 || find_files(folder, "*.safetensors").count > 0)
         return MU_OK;
-    for (size_t i = 0; i < MU_COUNT(formats); i++) {
-        matches found = find_files(folder, formats[i].pattern);
-        if (found.count > 0)
-            return MU_ERROR(MU_UNIMPLEMENTED,
-                            "%s has weights in %.80s, but only safetensors can be read; %s", folder,
-                            found.last, formats[i].advice);
-    }
-    return MU_OK;
+    return MU_ERROR(MU_UNIMPLEMENTED,
+                    "%s has weights in %.80s, but only safetensors and GGUF can be read; convert "
+                    "them with transformers' from_pretrained and save_pretrained",
+                    folder, found.last);
+}
+
+mu_status mu_weight_files_find_gguf(const char *folder, mu_path *out) {
+    matches found = {0};
+    /* A projector is for images, and comes beside its model. */
+    if (find_files(folder, "*.safetensors").count == 0)
+        found = find_files(folder, "@(!(mmproj*|*-+([0-9])-of-+([0-9]))|*-00001-of-+([0-9])).gguf");
+    if (found.count > 1)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "%s has %zu GGUF models, such as %.80s; name one",
+                        folder, found.count, found.last);
+    return mu_path_format(out, "%s", found.last);
 }
 
 /* The one file of weights, or the index. */

@@ -118,8 +118,8 @@ static void load_next_layer(courier *carrier, const mu_placed *placed, size_t in
     const mu_pb_share *share = model->shares[index];
     mu_pb_load_request request =
         MU_PB(load_request, .model = model->name, .path = model->path,
-              .fingerprint = model->manifest->fingerprint, .n_assignments = 1,
-              .assignments = &share->assignments[placed->delivered[index]]);
+              .fingerprint = model->manifest->fingerprint, .quantize = model->manifest->quantized,
+              .n_assignments = 1, .assignments = &share->assignments[placed->delivered[index]]);
     uint64_t seconds = share->bytes / share->n_assignments / SLOWEST_BYTES_PER_SECOND;
     mu_status status = mu_rpc_worker_load_start(
         carrier->channel, &request, mu_now() + CALL_TIMEOUT + (mu_time)seconds * MU_SECOND,

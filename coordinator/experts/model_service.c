@@ -50,12 +50,15 @@ static mu_status place_model(const survey *found, const char *name) {
     MU_SCOPED(mu_pb_drop) mu_pb_manifest *description = NULL;
     size_t count = 0;
     MU_TRY(list_candidates(found->experts, manifest->model_type, &candidates, &count));
-    MU_TRY(mu_place(manifest, mu_expert_bytes(&manifest->shape), replicas, candidates, count,
-                    &shares));
+    uint64_t expert_bytes[MU_MAX_LAYERS] = {0};
+    for (uint32_t layer = 0; layer < manifest->layers; layer++)
+        if (manifest->sparse[layer])
+            expert_bytes[layer] = mu_layer_expert_bytes(manifest, layer);
+    MU_TRY(mu_place(manifest, expert_bytes, replicas, candidates, count, &shares));
     MU_TRY(mu_manifest_to_message(manifest, &description));
 
     mu_path shown;
-    MU_SET_TEXT(shown.text, mu_checkpoint_folder(found->checkpoint));
+    MU_SET_TEXT(shown.text, mu_checkpoint_path(found->checkpoint));
     mu_text_clean(shown.text);
     mu_pb_model model = MU_PB(model, .name = (char *)name, .state = MU_PB_MODEL_STATE_LOADING,
                               .manifest = description, .path = shown.text, .replicas = replicas,
@@ -127,8 +130,10 @@ static mu_status load_surveyed(const survey *found) {
 
 static mu_status open_checkpoint(mu_chore *chore) {
     survey *found = MU_OWNER(chore, survey, chore);
-    return mu_catalog_open(found->experts->model_dirs,
-                           &(mu_catalog_query){.path = found->wish->path}, &found->checkpoint);
+    return mu_catalog_open(
+        found->experts->model_dirs,
+        &(mu_catalog_query){.path = found->wish->path, .quantize = found->wish->quantize},
+        &found->checkpoint);
 }
 
 static void on_surveyed(mu_chore *chore, mu_status outcome) {

@@ -12,11 +12,16 @@ typedef struct ring {
     uint32_t layer_count;
     uint32_t experts; /* in a layer */
     uint64_t size;
-    uint64_t expert_bytes;
+    const uint64_t *expert_bytes; /* by layer */
+    uint64_t turn_bytes;          /* of one expert from every layer */
+    uint64_t largest_bytes;
 } ring;
 
+/* The longest stretch that fits, wherever it starts. */
 static uint64_t capacity_of(const ring *all, const mu_candidate *candidate) {
-    return MU_MIN(candidate->free_bytes / all->expert_bytes, all->size);
+    uint64_t turns = MU_MIN(candidate->free_bytes / all->turn_bytes, all->experts);
+    uint64_t rest = candidate->free_bytes % all->turn_bytes / all->largest_bytes;
+    return MU_MIN(turns * all->layer_count + rest, all->size);
 }
 
 static mu_status check_fit(const ring *all, uint32_t replicas, const mu_candidate *candidates,
@@ -29,14 +34,15 @@ static mu_status check_fit(const ring *all, uint32_t replicas, const mu_candidat
     for (size_t i = 0; i < count; i++)
         room += capacity_of(all, &candidates[i]);
     uint64_t needed = all->size * replicas;
+    uint64_t mean_bytes = all->turn_bytes / all->layer_count;
     if (room < needed)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED,
                         "the model does not fit: %" PRIu64 " experts of %s need %s, and the %zu "
                         "active workers have room for %" PRIu64 " (%s); add workers, raise their "
                         "--memory, or unload a model",
-                        needed, mu_format_bytes(all->expert_bytes).text,
-                        mu_format_bytes(needed * all->expert_bytes).text, count, room,
-                        mu_format_bytes(room * all->expert_bytes).text);
+                        needed, mu_format_bytes(mean_bytes).text,
+                        mu_format_bytes(needed * mean_bytes).text, count, room,
+                        mu_format_bytes(room * mean_bytes).text);
     return MU_OK;
 }
 
@@ -57,6 +63,7 @@ static void deal(const ring *all, uint64_t total, const mu_candidate *candidates
 static mu_status add_share(const ring *all, const mu_candidate *worker, uint64_t start,
                            uint64_t length, mu_messages *shares) {
     MU_SCOPED(mu_messages_clear) mu_messages assignments = {0};
+    uint64_t bytes = 0;
     for (uint32_t i = 0; i < all->layer_count; i++) {
         uint32_t experts[MU_MAX_EXPERTS];
         mu_pb_layer_experts held =
@@ -66,24 +73,29 @@ static mu_status add_share(const ring *all, const mu_candidate *worker, uint64_t
             if ((place >= start ? place - start : place + all->size - start) < length)
                 experts[held.n_experts++] = expert;
         }
+        bytes += held.n_experts * all->expert_bytes[held.layer];
         if (held.n_experts > 0)
             MU_TRY(mu_messages_add(&assignments, &held.base));
     }
     mu_pb_share share =
         MU_PB(share, .worker_id = (char *)worker->id, .address = (char *)worker->address,
-              .expert_count = (uint32_t)length, .bytes = length * all->expert_bytes,
-              .n_assignments = assignments.count, .assignments = assignments.items);
+              .expert_count = (uint32_t)length, .bytes = bytes, .n_assignments = assignments.count,
+              .assignments = assignments.items);
     return mu_messages_add(shares, &share.base);
 }
 
-mu_status mu_place(const mu_manifest *manifest, uint64_t expert_bytes, uint32_t replicas,
+mu_status mu_place(const mu_manifest *manifest, const uint64_t *expert_bytes, uint32_t replicas,
                    const mu_candidate *candidates, size_t count, mu_messages *shares) {
     ring all = {.experts = manifest->experts, .expert_bytes = expert_bytes};
-    for (uint32_t layer = 0; layer < manifest->layers; layer++)
-        if (manifest->sparse[layer])
-            all.layers[all.layer_count++] = layer;
+    for (uint32_t layer = 0; layer < manifest->layers; layer++) {
+        if (!manifest->sparse[layer])
+            continue;
+        all.layers[all.layer_count++] = layer;
+        all.turn_bytes += expert_bytes[layer];
+        all.largest_bytes = MU_MAX(all.largest_bytes, expert_bytes[layer]);
+    }
     all.size = (uint64_t)all.layer_count * all.experts;
-    if (all.size == 0)
+    if (all.size == 0 || all.largest_bytes == 0)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the model has no experts");
     MU_TRY(check_fit(&all, replicas, candidates, count));
 

@@ -14,8 +14,9 @@ typedef struct mu_candidate {
 
 /* Adds a mu_pb_share for each candidate that gets experts. Each gets a part of every layer, so that
  * all work at once, in proportion to its cores as far as its memory allows. The copies of an expert
- * are on different workers. A model that does not fit is refused, with the numbers. */
-MU_MUST_USE mu_status mu_place(const mu_manifest *manifest, uint64_t expert_bytes,
+ * are on different workers. A model that does not fit is refused, with the numbers.
+ * `expert_bytes` is by layer. */
+MU_MUST_USE mu_status mu_place(const mu_manifest *manifest, const uint64_t *expert_bytes,
                                uint32_t replicas, const mu_candidate *candidates, size_t count,
                                mu_messages *shares);
 

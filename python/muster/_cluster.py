@@ -157,16 +157,17 @@ class Cluster:
         replicas: int | None = None,
         progress: Progress | None = None,
         *,
+        quantize: int | None = None,
         timeout: float = LOAD_TIMEOUT,
     ) -> Model:
         """Spreads a checkpoint's experts over the workers, unless they are there already.
 
-        `path` is a folder under the coordinator's --model-dir, or "org/name" in a Hugging Face
-        cache there. `name` defaults to the checkpoint's own. `replicas` is how many workers hold
-        each expert: by default one, or as it is for a model already loaded. `progress` is called
-        with the bytes loaded and the total.
+        `path` is a folder or a GGUF file under the coordinator's --model-dir, or "org/name" in a
+        Hugging Face cache there. `name` defaults to the checkpoint's own. `replicas` is how many
+        workers hold each expert: by default one, or as it is for a model already loaded. `progress`
+        is called with the bytes loaded and the total. `quantize` turns floats into 8 or 4 bits.
         """
-        return self._load(remote_path(path), name, replicas, progress, timeout)
+        return self._load(remote_path(path), name, replicas, progress, timeout, quantize)
 
     def _load(
         self,
@@ -175,14 +176,15 @@ class Cluster:
         replicas: int | None,
         progress: Progress | None,
         timeout: float = LOAD_TIMEOUT,
+        quantize: int | None = None,
     ) -> Model:
         if replicas is not None and check_index(replicas, "replicas") == 0:
             raise InvalidArgumentError("replicas must be at least 1")
         channel = self._connection.channel
         model = None
-        for update in channel.replies(
-            "Coordinator/LoadModel", check_timeout(timeout), path=path, name=name, replicas=replicas
-        ):
+        wish: dict[str, Any] = {"path": path, "name": name, "replicas": replicas}
+        wish["quantize"] = None if quantize is None else check_index(quantize, "quantize")
+        for update in channel.replies("Coordinator/LoadModel", check_timeout(timeout), **wish):
             if progress is not None:
                 progress(update.loaded_bytes, update.total_bytes)
             if update.HasField("model"):

@@ -19,7 +19,7 @@ COMMANDS = {
         *("create", "status", "list", "start", "pause", "resume", "finish"),
         *("checkpoint", "load", "delete"),
     ],
-    "model": ["load", "list", "unload"],
+    "model": ["load", "list", "unload", "inspect"],
     "token": ["create", "list", "revoke"],
     "login": [],
     "worker": ["pause", "resume", "remove"],

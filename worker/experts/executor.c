@@ -115,7 +115,8 @@ static void answer(mu_chore *chore, mu_status outcome) {
 
 static uint64_t bytes_touched(const exec *call) {
     const mu_exec_sizes *sizes = &call->sizes;
-    uint64_t weights = sizes->pairs * mu_expert_bytes(&mu_holding_manifest(call->holding)->shape);
+    uint64_t weights = sizes->pairs * mu_layer_expert_bytes(mu_holding_manifest(call->holding),
+                                                            call->query->layer);
     return weights + mu_exec_output_bytes(sizes);
 }
 

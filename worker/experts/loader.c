@@ -63,7 +63,8 @@ static mu_status find_holding(const mu_loader_options *options, const mu_pb_load
         return check_same(*out, message->fingerprint);
 
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
-    mu_catalog_query query = {message->path, message->fingerprint, message->model_type};
+    mu_catalog_query query = {message->path, message->fingerprint, message->model_type,
+                              message->quantize};
     MU_TRY(mu_catalog_open(options->model_dirs, &query, &checkpoint));
     const char *name = *message->model ? message->model : mu_checkpoint_name(checkpoint);
     MU_TRY(mu_name_check(name));
@@ -98,8 +99,8 @@ static mu_status list_missing(mu_holding *holding, const mu_pb_load_request *mes
 }
 
 static mu_status check_fit(const mu_loader_options *options, const reading *wanted) {
-    uint64_t needed =
-        wanted->count * mu_expert_bytes(&mu_checkpoint_manifest(wanted->checkpoint)->shape);
+    uint64_t needed = mu_shelved_bytes(mu_checkpoint_manifest(wanted->checkpoint), wanted->experts,
+                                       wanted->count);
     uint64_t left = options->memory - mu_shelf_bytes(options->shelf);
     if (needed > left)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED,
@@ -130,9 +131,10 @@ static void read_expert(void *context, size_t index, uint32_t thread) {
     if (atomic_load(&wanted->failed))
         return;
     mu_shelved_expert *expert = &wanted->experts[index];
-    mu_status status = mu_expert_create(wanted->load->loader->options.compute,
-                                        &mu_checkpoint_manifest(wanted->checkpoint)->shape,
-                                        read_rows, &(source){wanted, expert}, &expert->expert);
+    mu_expert_shape shape =
+        mu_layer_shape(mu_checkpoint_manifest(wanted->checkpoint), expert->layer);
+    mu_status status = mu_expert_create(wanted->load->loader->options.compute, &shape, read_rows,
+                                        &(source){wanted, expert}, &expert->expert);
     if (mu_failed(status) && !atomic_exchange(&wanted->failed, true))
         wanted->failure = mu_within(status, "layer %u expert %u", expert->layer, expert->index);
 }

@@ -22,6 +22,7 @@ struct mu_holding {
     mu_pb_manifest *manifest_message;
 
     mu_list link;
+    uint64_t bytes;
     mu_expert **experts; /* [layer][index] */
     uint32_t count;
     bool managed;
@@ -68,10 +69,6 @@ mu_status mu_shelf_find(mu_shelf *shelf, const char *name, mu_holding **out) {
     return MU_OK;
 }
 
-static uint64_t bytes_of(const mu_holding *holding, size_t experts) {
-    return experts * mu_expert_bytes(&mu_holding_manifest(holding)->shape);
-}
-
 uint64_t mu_shelf_remove(mu_shelf *shelf, const char *name, bool only_if_managed) {
     /* Declared first, so that the memory is freed after the lock is released. */
     MU_SCOPED(mu_holding_drop) mu_holding *holding = NULL;
@@ -81,8 +78,8 @@ uint64_t mu_shelf_remove(mu_shelf *shelf, const char *name, bool only_if_managed
         return 0;
     holding = found;
     mu_list_remove(&holding->link);
-    shelf->bytes -= bytes_of(holding, holding->count);
-    return bytes_of(holding, holding->count);
+    shelf->bytes -= holding->bytes;
+    return holding->bytes;
 }
 
 static size_t place_count(const mu_manifest *manifest) {
@@ -133,6 +130,14 @@ const mu_manifest *mu_holding_manifest(const mu_holding *holding) {
     return mu_checkpoint_manifest(holding->checkpoint);
 }
 
+uint64_t mu_shelved_bytes(const mu_manifest *manifest, const mu_shelved_expert *experts,
+                          size_t count) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += mu_layer_expert_bytes(manifest, experts[i].layer);
+    return bytes;
+}
+
 void mu_holding_add(mu_holding *holding, mu_shelved_expert *experts, size_t count, bool managed) {
     mu_shelf *shelf = holding->shelf;
     MU_LOCKED(&shelf->lock);
@@ -140,7 +145,9 @@ void mu_holding_add(mu_holding *holding, mu_shelved_expert *experts, size_t coun
         layer_of(holding, experts[i].layer)[experts[i].index] = MU_TAKE(experts[i].expert);
     holding->count += (uint32_t)count;
     holding->managed |= managed;
-    shelf->bytes += bytes_of(holding, count);
+    uint64_t bytes = mu_shelved_bytes(mu_holding_manifest(holding), experts, count);
+    holding->bytes += bytes;
+    shelf->bytes += bytes;
     if (!mu_list_is_linked(&holding->link)) {
         atomic_fetch_add(&holding->references, 1);
         mu_list_append(&shelf->holdings, &holding->link);
@@ -160,7 +167,7 @@ mu_status mu_holding_pick(mu_holding *holding, uint32_t layer, const uint32_t *i
 
 static mu_pb_held_model description_of(mu_holding *holding) {
     return MU_PB(held_model, .name = holding->name, .manifest = holding->manifest_message,
-                 .expert_count = holding->count, .bytes = bytes_of(holding, holding->count),
+                 .expert_count = holding->count, .bytes = holding->bytes,
                  .managed = holding->managed);
 }
 

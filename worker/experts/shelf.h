@@ -40,6 +40,10 @@ typedef struct mu_shelved_expert {
     mu_expert *expert;
 } mu_shelved_expert;
 
+/* The memory that they take, or will. */
+uint64_t mu_shelved_bytes(const mu_manifest *manifest, const mu_shelved_expert *experts,
+                          size_t count);
+
 /* Takes the experts, all at once, into places that are empty. `managed` sticks once it is true. */
 void mu_holding_add(mu_holding *holding, mu_shelved_expert *experts, size_t count, bool managed);
 

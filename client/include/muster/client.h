@@ -44,6 +44,7 @@ typedef struct mu_model_options {
     /* Runs on the calling thread, and may not use the cluster. */
     void (*progress)(void *context, uint64_t loaded_bytes, uint64_t total_bytes);
     void *context;
+    uint32_t quantize; /* 8 or 4 turns floats into so many bits while they are loaded */
 } mu_model_options;
 
 /* Spreads the checkpoint at `path` over the workers, unless it is there already, and opens it.

@@ -68,28 +68,26 @@ MU_TEMPLATE __m256 activation_of(mu_activation activation, __m256 x) {
     return _mm256_max_ps(_mm256_setzero_ps(), x);
 }
 
-MU_TEMPLATE void activate(mu_activation activation, const float *gate, const float *up, size_t rows,
-                          float *out) {
-    for (size_t row = 0; row < rows; row++, gate += MU_PANEL, up += MU_PANEL, out += MU_HALF_PANEL)
-        for (size_t i = 0; i < MU_HALF_PANEL; i += LANES)
-            _mm256_storeu_ps(out + i, activation_of(activation, _mm256_loadu_ps(gate + i)) *
-                                          _mm256_loadu_ps(up + i));
+MU_TEMPLATE void activate(mu_activation activation, float *gate, const float *up, size_t rows) {
+    for (size_t i = 0; i < rows * MU_PANEL; i += LANES)
+        _mm256_storeu_ps(gate + i, activation_of(activation, _mm256_loadu_ps(gate + i)) *
+                                       _mm256_loadu_ps(up + i));
 }
 
-static void activate_silu(const float *gate, const float *up, size_t rows, float *out) {
-    activate(MU_ACTIVATION_SILU, gate, up, rows, out);
+static void activate_silu(float *gate, const float *up, size_t rows) {
+    activate(MU_ACTIVATION_SILU, gate, up, rows);
 }
 
-static void activate_gelu(const float *gate, const float *up, size_t rows, float *out) {
-    activate(MU_ACTIVATION_GELU, gate, up, rows, out);
+static void activate_gelu(float *gate, const float *up, size_t rows) {
+    activate(MU_ACTIVATION_GELU, gate, up, rows);
 }
 
-static void activate_gelu_tanh(const float *gate, const float *up, size_t rows, float *out) {
-    activate(MU_ACTIVATION_GELU_TANH, gate, up, rows, out);
+static void activate_gelu_tanh(float *gate, const float *up, size_t rows) {
+    activate(MU_ACTIVATION_GELU_TANH, gate, up, rows);
 }
 
-static void activate_relu(const float *gate, const float *up, size_t rows, float *out) {
-    activate(MU_ACTIVATION_RELU, gate, up, rows, out);
+static void activate_relu(float *gate, const float *up, size_t rows) {
+    activate(MU_ACTIVATION_RELU, gate, up, rows);
 }
 
 void mu_avx2_install_activations(mu_kernels *kernels) {

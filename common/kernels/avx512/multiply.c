@@ -63,16 +63,15 @@ static void multiply(const mu_tile *tile) {
             multiply_rows(tile, rows);
 }
 
-static void store_inner(const float *values, size_t rows, void *out) {
-    uint16_t *to = out;
-    for (size_t row = 0; row < rows; row++, values += MU_HALF_PANEL, to += MU_SLICE)
-        _mm256_storeu_si256((__m256i_u *)to, (__m256i)_mm512_cvtneps_pbh(_mm512_loadu_ps(values)));
+static void store(const float *values, void *out, size_t count) {
+    for (__m256i_u *to = out; count > 0; count -= LANES, values += LANES, to++)
+        _mm256_storeu_si256(to, (__m256i)_mm512_cvtneps_pbh(_mm512_loadu_ps(values)));
 }
 
 void mu_avx512_install_products(mu_kernels *kernels) {
     kernels->products[MU_BF16][MU_BF16] = (mu_product){
         .multiply = multiply,
-        .store_inner = store_inner,
+        .store = store,
         .operand = MU_BF16,
         .tile_rows = TILE_ROWS,
         .stream_distance = 0, /* a loop this short runs far enough ahead by itself */

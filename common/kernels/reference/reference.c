@@ -54,27 +54,25 @@ static float relu(float x) {
     return x < 0 ? 0 : x;
 }
 
-static inline void activate(float (*function)(float), const float *gate, const float *up,
-                            size_t rows, float *out) {
-    for (size_t row = 0; row < rows; row++, gate += MU_PANEL, up += MU_PANEL, out += MU_HALF_PANEL)
-        for (size_t i = 0; i < MU_HALF_PANEL; i++)
-            out[i] = function(gate[i]) * up[i];
+static inline void activate(float (*function)(float), float *gate, const float *up, size_t rows) {
+    for (size_t i = 0; i < rows * MU_PANEL; i++)
+        gate[i] = function(gate[i]) * up[i];
 }
 
-static void activate_silu(const float *gate, const float *up, size_t rows, float *out) {
-    activate(silu, gate, up, rows, out);
+static void activate_silu(float *gate, const float *up, size_t rows) {
+    activate(silu, gate, up, rows);
 }
 
-static void activate_gelu(const float *gate, const float *up, size_t rows, float *out) {
-    activate(gelu, gate, up, rows, out);
+static void activate_gelu(float *gate, const float *up, size_t rows) {
+    activate(gelu, gate, up, rows);
 }
 
-static void activate_gelu_tanh(const float *gate, const float *up, size_t rows, float *out) {
-    activate(gelu_tanh, gate, up, rows, out);
+static void activate_gelu_tanh(float *gate, const float *up, size_t rows) {
+    activate(gelu_tanh, gate, up, rows);
 }
 
-static void activate_relu(const float *gate, const float *up, size_t rows, float *out) {
-    activate(relu, gate, up, rows, out);
+static void activate_relu(float *gate, const float *up, size_t rows) {
+    activate(relu, gate, up, rows);
 }
 
 static void add_scaled(const float *values, float scale, float *sums, size_t count) {
@@ -99,6 +97,7 @@ void mu_reference_install(mu_kernels *kernels) {
         kernels->narrow[dtype] = mu_dtype_lookup(dtype)->narrow;
     }
     kernels->add_scaled = add_scaled;
+    mu_reference_install_quantized(kernels);
     mu_reference_install_folds(kernels);
     mu_reference_install_updates(kernels);
 }

@@ -9,6 +9,8 @@ enum {
     MAX_EXPERTS = 12
 };
 
+static const uint64_t even_bytes[LAYERS] = {EXPERT_BYTES, EXPERT_BYTES, EXPERT_BYTES, EXPERT_BYTES,
+                                            EXPERT_BYTES};
 static const char *const ids[MAX_WORKERS] = {"0", "1", "2", "3", "4", "5"};
 
 /* Adds a share to `copies`, checking it on the way. */
@@ -53,7 +55,7 @@ TEST(a_model_that_can_fit_gets_every_copy_and_overfills_nobody) {
             room += MU_MIN(workers[i].free_bytes / EXPERT_BYTES, experts);
         }
         MU_SCOPED(mu_messages_clear) mu_messages shares = {0};
-        mu_status status = mu_place(&manifest, EXPERT_BYTES, replicas, workers, count, &shares);
+        mu_status status = mu_place(&manifest, even_bytes, replicas, workers, count, &shares);
         if (room < experts * replicas) {
             assert_fails(status, MU_RESOURCE_EXHAUSTED, "does not fit");
             continue;
@@ -77,19 +79,37 @@ TEST(shares_follow_the_cores_until_memory_runs_out) {
     mu_candidate workers[] = {
         {"a", "", 2, UINT64_MAX}, {"b", "", 6, UINT64_MAX}, {"c", "", 64, 20999}};
     MU_SCOPED(mu_messages_clear) mu_messages shares = {0};
-    assert_ok(mu_place(&manifest, EXPERT_BYTES, 1, workers, 3, &shares));
+    assert_ok(mu_place(&manifest, even_bytes, 1, workers, 3, &shares));
     mu_pb_share **placed = shares.items;
     assert_int_equal(placed[0]->expert_count, 20);
     assert_int_equal(placed[1]->expert_count, 60);
     assert_int_equal(placed[2]->expert_count, 20);
-    assert_fails(mu_place(&manifest, EXPERT_BYTES, 4, workers, 3, &shares), MU_FAILED_PRECONDITION,
+    assert_fails(mu_place(&manifest, even_bytes, 4, workers, 3, &shares), MU_FAILED_PRECONDITION,
                  "4 replicas");
+}
+
+TEST(layers_of_unequal_sizes_overfill_nobody_and_waste_little) {
+    static const uint64_t bytes[] = {100, 900, 200};
+    mu_manifest manifest = {.layers = 3, .experts = 10, .sparse = {true, true, true}};
+    for (uint64_t first = 0; first < 12000; first += 100) {
+        mu_candidate workers[] = {{"a", "", 1, first}, {"b", "", 9, 14400 - first}};
+        MU_SCOPED(mu_messages_clear) mu_messages shares = {0};
+        assert_ok(mu_place(&manifest, bytes, 1, workers, 2, &shares));
+        uint64_t total = 0;
+        for (size_t i = 0; i < shares.count; i++) {
+            const mu_pb_share *share = ((mu_pb_share **)shares.items)[i];
+            assert_true(share->bytes <= workers[share->worker_id[0] - 'a'].free_bytes);
+            total += share->bytes;
+        }
+        assert_int_equal(total, 12000);
+    }
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_model_that_can_fit_gets_every_copy_and_overfills_nobody),
         cmocka_unit_test(shares_follow_the_cores_until_memory_runs_out),
+        cmocka_unit_test(layers_of_unequal_sizes_overfill_nobody_and_waste_little),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

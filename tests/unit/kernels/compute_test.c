@@ -12,7 +12,7 @@ static const mu_dtype dtypes[] = {MU_F32, MU_F16, MU_BF16};
 /* Rows have the weights' type, so that bf16 reaches the kernels that need both. */
 static trial_spec spec_of(uint32_t hidden, uint32_t inner, mu_dtype dtype) {
     return (trial_spec){
-        .shape = {hidden, inner, dtype, MU_ACTIVATION_SILU},
+        .shape = {hidden, inner, MU_ALL(dtype), MU_ACTIVATION_SILU},
         .experts = 2,
         .rows = 5,
         .pairs = 9,

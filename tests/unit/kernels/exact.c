@@ -42,8 +42,8 @@ static void add_expert(const trial *self, size_t expert, const double *rows, dou
     size_t inner = spec->shape.inner;
     double *weights[MU_PROJECTIONS];
     for (size_t i = 0; i < MU_PROJECTIONS; i++)
-        weights[i] =
-            exact_widen(spec->shape.dtype, self->experts[expert].matrices[i], hidden * inner);
+        weights[i] = exact_widen(trial_dtype(&spec->shape), self->experts[expert].matrices[i],
+                                 hidden * inner);
     MU_SCOPED(mu_free_drop) double *middle = NULL;
     assert_ok(MU_NEW_ARRAY(middle, inner));
 

@@ -22,7 +22,7 @@ TEST(a_source_that_fails_at_any_read_gives_its_error) {
     MU_SCOPED(mu_compute_drop) mu_compute *compute = NULL;
     MU_SCOPED(mu_expert_drop) mu_expert *expert = NULL;
     assert_ok(mu_compute_create(1, &compute));
-    mu_expert_shape shape = {300, 200, MU_F32, MU_ACTIVATION_SILU};
+    mu_expert_shape shape = {300, 200, MU_ALL(MU_F32), MU_ACTIVATION_SILU};
     size_t reads_left = SIZE_MAX;
     assert_ok(mu_expert_create(compute, &shape, read_until_failure, &reads_left, &expert));
     size_t reads = SIZE_MAX - reads_left;
@@ -42,11 +42,12 @@ TEST(an_impossible_shape_is_refused) {
         mu_expert_shape shape;
         const char *words;
     } cases[] = {
-        {{0, 8, MU_F32, MU_ACTIVATION_SILU}, "hidden size 0"},
-        {{8, MU_MAX_WIDTH + 1, MU_F32, MU_ACTIVATION_SILU}, "inner size 131073"},
-        {{8, 8, MU_DTYPE_NONE, MU_ACTIVATION_SILU}, "unknown type"},
-        {{8, 8, MU_F64, MU_ACTIVATION_SILU}, "unknown type 4"},
-        {{8, 8, MU_F32, MU_ACTIVATION_RELU + 1}, "unknown activation"},
+        {{0, 8, MU_ALL(MU_F32), MU_ACTIVATION_SILU}, "hidden size 0"},
+        {{8, MU_MAX_WIDTH + 1, MU_ALL(MU_F32), MU_ACTIVATION_SILU}, "inner size 131073"},
+        {{8, 8, MU_ALL(MU_DTYPE_NONE), MU_ACTIVATION_SILU}, "unknown type"},
+        {{8, 8, MU_ALL(MU_FORMATS), MU_ACTIVATION_SILU}, "unknown type"},
+        {{256, 96, MU_ALL(MU_Q4_K), MU_ACTIVATION_SILU}, "96 weights are not whole blocks of q4_k"},
+        {{8, 8, MU_ALL(MU_F32), MU_ACTIVATION_RELU + 1}, "unknown activation"},
     };
     MU_SCOPED(mu_compute_drop) mu_compute *compute = NULL;
     assert_ok(mu_compute_create(1, &compute));
@@ -62,10 +63,18 @@ TEST(an_expert_takes_little_more_than_its_stored_bytes) {
     static const uint32_t sizes[][2] = {{8, 2}, {2048, 2}, {64, 24}, {1000, 50}, {1024, 512}};
     for (size_t i = 0; i < MU_COUNT(sizes); i++) {
         for (mu_dtype dtype = MU_F32; dtype <= MU_BF16; dtype++) {
-            mu_expert_shape shape = {sizes[i][0], sizes[i][1], dtype, MU_ACTIVATION_SILU};
+            mu_expert_shape shape = {sizes[i][0], sizes[i][1], MU_ALL(dtype), MU_ACTIVATION_SILU};
             uint64_t stored = mu_expert_stored_bytes(&shape);
             assert_in_range(mu_expert_bytes(&shape), stored, stored + stored / 32 + 256);
         }
+    }
+}
+
+TEST(a_quantized_expert_takes_at_most_a_twentieth_more) {
+    for (mu_format format = MU_Q8_0; format < MU_FORMATS; format++) {
+        mu_expert_shape shape = {2048, 768, MU_ALL(format), MU_ACTIVATION_SILU};
+        uint64_t stored = mu_expert_stored_bytes(&shape);
+        assert_in_range(mu_expert_bytes(&shape), stored, stored + stored / 20);
     }
 }
 
@@ -114,6 +123,7 @@ int main(void) {
         cmocka_unit_test(a_source_that_fails_at_any_read_gives_its_error),
         cmocka_unit_test(an_impossible_shape_is_refused),
         cmocka_unit_test(an_expert_takes_little_more_than_its_stored_bytes),
+        cmocka_unit_test(a_quantized_expert_takes_at_most_a_twentieth_more),
         cmocka_unit_test(many_blocks_share_few_mappings),
         cmocka_unit_test(a_block_outlives_its_arena_and_its_neighbours),
     };

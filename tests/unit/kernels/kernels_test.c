@@ -21,17 +21,16 @@ static void for_each_set(void (*check)(const mu_kernels *kernels)) {
 }
 
 static void check_activation(const mu_kernels *kernels, mu_activation kind, float x) {
-    float gate[MU_HALF_PANEL];
-    float up[MU_HALF_PANEL];
-    float out[MU_HALF_PANEL];
-    for (size_t i = 0; i < MU_HALF_PANEL; i++) {
-        gate[i] = x;
+    float up[MU_PANEL];
+    float out[MU_PANEL];
+    for (size_t i = 0; i < MU_PANEL; i++) {
+        out[i] = x;
         up[i] = 0.5F;
     }
-    kernels->activate[kind](gate, up, 1, out);
+    kernels->activate[kind](out, up, 1);
     double expected = exact_activation(kind, x) / 2;
     double limit = 2e-7 * fmin(fabs((double)x), 6 + 2 * fabs(expected)) + FLT_MIN;
-    for (size_t i = 0; i < MU_HALF_PANEL; i++)
+    for (size_t i = 0; i < MU_PANEL; i++)
         if (isnan(x) ? !isnan(out[i]) : out[i] != expected && !(fabs(out[i] - expected) <= limit))
             fail_msg("%s: activation %d of %g gives %.9g, not %.9g", kernels->isa, kind, x, out[i],
                      expected);

@@ -30,8 +30,9 @@ static void *random_values(uint64_t *seed, mu_dtype dtype, size_t count, double 
 static stored_expert random_expert(uint64_t *seed, mu_expert_shape shape) {
     stored_expert expert = {.shape = shape};
     for (size_t i = 0; i < MU_PROJECTIONS; i++)
-        expert.matrices[i] = random_values(seed, shape.dtype, (size_t)shape.hidden * shape.inner,
-                                           4 / sqrt(i == MU_DOWN ? shape.inner : shape.hidden));
+        expert.matrices[i] =
+            random_values(seed, trial_dtype(&shape), (size_t)shape.hidden * shape.inner,
+                          4 / sqrt(i == MU_DOWN ? shape.inner : shape.hidden));
     return expert;
 }
 
@@ -69,7 +70,7 @@ mu_status read_stored(void *context, mu_projection projection, uint32_t first_ro
                       uint32_t row_count, void *out) {
     const stored_expert *expert = context;
     size_t rows = projection == MU_DOWN ? expert->shape.hidden : expert->shape.inner;
-    size_t row_bytes = mu_projection_bytes(&expert->shape) / rows;
+    size_t row_bytes = mu_stored_row_bytes(&expert->shape, projection);
     assert_in_range(first_row + row_count, first_row + 1, rows);
     memcpy(out, (char *)expert->matrices[projection] + first_row * row_bytes,
            row_count * row_bytes);
@@ -129,8 +130,8 @@ static double root_mean_square(const double *values, size_t count) {
 
 /* The relative error that a set of kernels may have before its output is rounded. */
 static double allowed_error(const trial_spec *spec, const char *isa) {
-    bool rounds_inner =
-        mu_text_equal(isa, "avx512") && spec->shape.dtype == MU_BF16 && spec->row_dtype == MU_BF16;
+    bool rounds_inner = mu_text_equal(isa, "avx512") && trial_dtype(&spec->shape) == MU_BF16 &&
+                        spec->row_dtype == MU_BF16;
     return rounds_inner ? rounding[MU_BF16] : 1e-6;
 }
 
@@ -148,8 +149,8 @@ static void compare(const trial *self, const char *isa, const double *expected, 
                        rounding[spec->out_dtype] * fabs(expected[i]);
         if (isnan(expected[i]) ? !isnan(got) : !(fabs(errors[i]) <= limit))
             fail_msg("%s, hidden %u, inner %u, types %d %d %d, %zu pairs: value %zu is %g, not %g",
-                     isa, spec->shape.hidden, spec->shape.inner, spec->shape.dtype, spec->row_dtype,
-                     spec->out_dtype, spec->pairs, i, got, expected[i]);
+                     isa, spec->shape.hidden, spec->shape.inner, trial_dtype(&spec->shape),
+                     spec->row_dtype, spec->out_dtype, spec->pairs, i, got, expected[i]);
     }
     double error = root_mean_square(errors, count);
     if (error > (allowed + rounding[spec->out_dtype]) * size)

@@ -14,6 +14,11 @@ typedef struct trial_spec {
     bool weighted;
 } trial_spec;
 
+/* A trial's weights are floats of one type. */
+static inline mu_dtype trial_dtype(const mu_expert_shape *shape) {
+    return (mu_dtype)shape->formats[MU_GATE];
+}
+
 /* An expert as a checkpoint has it. */
 typedef struct stored_expert {
     mu_expert_shape shape;

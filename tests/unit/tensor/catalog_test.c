@@ -24,7 +24,7 @@ static outcome query(void **state, const char *roots, mu_catalog_query wanted) {
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
     outcome result = {.status = mu_catalog_open(&list, &wanted, &checkpoint)};
     if (!mu_failed(result.status)) {
-        MU_SET_TEXT(result.folder.text, mu_checkpoint_folder(checkpoint));
+        MU_SET_TEXT(result.folder.text, mu_checkpoint_path(checkpoint));
         MU_SET_TEXT(result.name, mu_checkpoint_name(checkpoint));
         MU_SET_TEXT(result.fingerprint, mu_checkpoint_manifest(checkpoint)->fingerprint);
     }
@@ -119,8 +119,8 @@ TEST(a_missing_folder_under_a_root_is_not_found_until_it_appears) {
     assert_fails(by_path(state, "later", "m").status, MU_NOT_FOUND, "/later");
     write_model(state, "later/m", (tiny_model){0});
     assert_found(state, by_path(state, "later", "m"), "later/m");
-    write_text(state, "later/m.gguf", "GGUF");
-    assert_fails(by_path(state, "later", "m.gguf").status, MU_INVALID_ARGUMENT, "is a file");
+    write_text(state, "later/m.bin", "GGUF");
+    assert_fails(by_path(state, "later", "m.bin").status, MU_INVALID_ARGUMENT, "is a file");
 }
 
 TEST(a_file_may_not_link_out_of_the_roots) {
@@ -239,7 +239,8 @@ TEST(the_model_types_are_listed) {
     MU_SCOPED(mu_strings_clear) mu_strings types = {0};
     assert_ok(mu_catalog_model_types(&types));
     assert_string_equal(mu_format_list(types.items, types.count).text,
-                        "granitemoe, mixtral, olmoe, qwen2_moe, qwen3_moe");
+                        "granitemoe, mixtral, olmoe, qwen2_moe, qwen3_moe, deepseek_v2, glm4_moe, "
+                        "phimoe, qwen3_5_moe, qwen3_next");
 }
 
 int main(void) {

@@ -12,7 +12,7 @@
 static mu_status open_model(void **state, const char *folder, mu_checkpoint **out) {
     char *root = *state;
     const mu_strings roots = {.items = &root, .count = 1};
-    return mu_checkpoint_open(&roots, test_path(state, folder).text, out);
+    return mu_checkpoint_open(&roots, test_path(state, folder).text, 0, out);
 }
 
 static mu_status try_open(void **state, const char *folder) {
@@ -70,7 +70,7 @@ TEST(the_manifest_has_the_sizes_and_the_stored_dtype) {
     static const mu_dtype dtypes[] = {MU_F32, MU_F16, MU_BF16};
     for (size_t i = 0; i < MU_COUNT(dtypes); i++) {
         mu_manifest manifest = round_trip(state, "m", (tiny_model){.dtype = names[dtypes[i]]});
-        assert_int_equal(manifest.shape.dtype, dtypes[i]);
+        assert_int_equal(manifest.formats[0][MU_DOWN], dtypes[i]);
         assert_int_equal(manifest.shape.hidden, TINY_HIDDEN);
         assert_int_equal(manifest.shape.inner, TINY_INNER);
         assert_int_equal(manifest.layers, TINY_LAYERS);
@@ -244,7 +244,7 @@ TEST(what_stands_in_place_of_weights_is_named) {
     assert_int_equal(mkfifo(test_path(state, "m/model.safetensors").text, 0600), 0);
     assert_fails(try_open(state, "m"), MU_INVALID_ARGUMENT, "not a regular file");
     write_text(state, "n/tiny.gguf", "GGUF");
-    assert_fails(try_open(state, "n"), MU_UNIMPLEMENTED, "tiny.gguf, but only safetensors");
+    assert_fails(try_open(state, "n"), MU_DATA_LOSS, "tiny.gguf: truncated");
     assert_fails(try_open(state, "."), MU_NOT_FOUND, "it has no config.json");
 }
 

@@ -1,0 +1,51 @@
+/* The header of one GGUF file: its settings, and where its tensors lie. Messages lack the path. */
+#ifndef MU_TENSOR_GGUF_H
+#define MU_TENSOR_GGUF_H
+
+#include "base/memory.h"
+#include "base/reader.h"
+#include "tensor/format.h"
+
+enum {
+    MU_GGUF_RANK = 4,
+    MU_MAX_GGUF_HEADER_BYTES = 256 << 20, /* a vocabulary takes about ten megabytes */
+    MU_MAX_GGUF_ENTRIES = 1 << 18,        /* of settings, and of tensors */
+};
+
+typedef struct mu_gguf_tensor {
+    char name[128];
+    uint32_t type;
+    uint64_t shape[MU_GGUF_RANK]; /* from the innermost, and then ones */
+    uint64_t offset;              /* from the start of the file */
+    uint64_t bytes;               /* 0 for a type that is newer than this release */
+} mu_gguf_tensor;
+
+typedef struct mu_gguf_setting {
+    mu_reader key, value;
+    uint32_t type;
+} mu_gguf_setting;
+
+/* Zeroed is empty. */
+typedef struct mu_gguf {
+    uint8_t *header;
+    mu_gguf_setting *settings;
+    size_t setting_count, setting_capacity;
+    mu_gguf_tensor *tensors; /* by offset: inside the file, and without overlap */
+    size_t tensor_count, tensor_capacity;
+} mu_gguf;
+
+/* Of an open file of `size` bytes. Clear `out` after a failure too. */
+MU_MUST_USE mu_status mu_gguf_read(int fd, uint64_t size, mu_gguf *out);
+void mu_gguf_clear(mu_gguf *gguf);
+
+/* A whole number from `least` to `most`. One that is absent leaves `*out`, which must be so too. */
+MU_MUST_USE mu_status mu_gguf_number(const mu_gguf *gguf, const char *key, uint32_t least,
+                                     uint32_t most, uint32_t *out);
+
+/* Cut short if need be. */
+MU_MUST_USE mu_status mu_gguf_text(const mu_gguf *gguf, const char *key, char *out, size_t size);
+
+/* UNIMPLEMENTED, with the type's name, unless experts may have it. */
+MU_MUST_USE mu_status mu_gguf_format(uint32_t type, mu_format *out);
+
+#endif
