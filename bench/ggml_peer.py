@@ -1,6 +1,7 @@
 """ggml's own graph for a layer of experts, through its C interface."""
 
 import ctypes
+import sys
 import time
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -10,15 +11,23 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 F32, I32 = GGMLQuantizationType.F32, GGMLQuantizationType.I32
 P = c_void_p
+LOGGER = ctypes.CFUNCTYPE(None, c_int, c_char_p, P)
+WARNING = 3
 
 
 class Parameters(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("buffer", P), ("no_alloc", c_bool))
 
 
+@LOGGER
+def log_warnings(level: int, text: bytes, _: int) -> None:
+    if level >= WARNING:
+        sys.stderr.buffer.write(text)
+
+
 SIGNATURES = {
+    "log_set": (None, LOGGER, P),
     "init": (P, Parameters),
-    "free": (None, P),
     "new_tensor_3d": (P, P, c_int, c_int64, c_int64, c_int64),
     "view_2d": (P, P, P, c_int64, c_int64, c_size_t, c_size_t),
     "mul_mat_id": (P, P, P, P, P),
@@ -52,6 +61,7 @@ class Ggml:
             function = getattr(library, f"ggml_{name}")
             function.restype, function.argtypes = result, arguments
             setattr(self, name, function)
+        self.log_set(log_warnings, None)
         self.backend = self.backend_cpu_init()
         self.backend_cpu_set_n_threads(self.backend, threads)
 

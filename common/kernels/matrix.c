@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/quantized.h"
+#include "kernels/transpose.h"
 
 /* Steps to transpose at a time, so that what is read and what is written stay in the L1 cache. */
 #define BURST 32
@@ -34,6 +35,18 @@ static void fill_lane(unsigned char *lane, size_t step_bytes, size_t lane_bytes,
         memcpy(lane, row + at, sizeof(uint16_t));
 }
 
+/* The same for four rows, of a multiple of 16 bytes, along lanes of a word. */
+static void fill_four_lanes(unsigned char *lanes, size_t step_bytes, const unsigned char *rows,
+                            size_t row_bytes, size_t size) {
+    for (size_t at = 0; at < size; at += sizeof(mu_words)) {
+        mu_words steps[MU_WORDS];
+        mu_transpose_words(rows + at, row_bytes, steps);
+        MU_UNROLL
+        for (size_t i = 0; i < MU_WORDS; i++, lanes += step_bytes)
+            memcpy(lanes, &steps[i], sizeof *steps);
+    }
+}
+
 static void pack_floats(const mu_matrix *matrix, size_t panel, const void *rows, size_t count) {
     size_t lane_bytes = matrix->lane_bytes;
     size_t row_bytes = mu_format_size(matrix->format, matrix->inputs);
@@ -42,7 +55,12 @@ static void pack_floats(const mu_matrix *matrix, size_t panel, const void *rows,
         unsigned char *to = mu_panel_data(matrix, panel) + step * step_bytes;
         const unsigned char *from = (const unsigned char *)rows + step * lane_bytes;
         size_t size = MU_MIN(BURST * lane_bytes, row_bytes - step * lane_bytes);
-        for (size_t row = 0; row < count; row++)
+        size_t row = 0;
+        if (lane_bytes == sizeof(uint32_t) && size % sizeof(mu_words) == 0)
+            for (; row + MU_WORDS <= count; row += MU_WORDS)
+                fill_four_lanes(to + row * lane_bytes, step_bytes, from + row * row_bytes,
+                                row_bytes, size);
+        for (; row < count; row++)
             fill_lane(to + row * lane_bytes, step_bytes, lane_bytes, from + row * row_bytes, size);
     }
 }

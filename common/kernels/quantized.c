@@ -2,20 +2,31 @@
 
 #include <string.h>
 
+#include "kernels/transpose.h"
 #include "tensor/blocks.h"
 
-/* Puts `bits` bits of each of a run's codes, from bit `place` on, in one lane of a plane. */
-MU_TEMPLATE void pack_plane(const uint8_t *codes, size_t place, size_t bits, uint8_t *lane) {
-    uint32_t quads[MU_QUADS];
-    memcpy(quads, codes, sizeof quads);
+/* Puts `bits` bits of each of a run's codes, from bit `place` on, in four lanes of a plane. */
+MU_TEMPLATE void pack_plane(const mu_words *quads, size_t place, size_t bits, uint8_t *lanes) {
     uint32_t mask = ((1U << bits) - 1) * 0x01010101U;
     MU_UNROLL
     for (size_t chunk = 0; chunk < bits; chunk++) {
-        uint32_t word = 0;
+        mu_words words = {0};
         MU_UNROLL
         for (size_t shift = 0; shift < MU_QUADS; shift += bits)
-            word |= (quads[chunk + shift] >> place & mask) << shift;
-        memcpy(lane + chunk * MU_CHUNK_BYTES, &word, sizeof word);
+            words |= (quads[chunk + shift] >> place & mask) << shift;
+        memcpy(lanes + chunk * MU_CHUNK_BYTES, &words, sizeof words);
+    }
+}
+
+MU_TEMPLATE void pack_codes(mu_packing p, const mu_open_block *blocks, size_t run, uint8_t *out) {
+    for (size_t lane = 0; lane < MU_PANEL; lane += MU_WORDS) {
+        const uint8_t *codes = (const uint8_t *)&blocks[lane] + run * MU_RUN;
+        mu_words quads[MU_QUADS];
+        mu_transpose_words(codes, sizeof *blocks, quads);
+        mu_transpose_words(codes + sizeof *quads, sizeof *blocks, quads + MU_WORDS);
+        pack_plane(quads, 0, p.low_bits, out + p.low_at + lane * MU_QUAD);
+        if (p.high_bits > 0)
+            pack_plane(quads, p.low_bits, p.high_bits, out + p.high_at + lane * MU_QUAD);
     }
 }
 
@@ -27,35 +38,33 @@ MU_TEMPLATE void pack_group(mu_packing p, const mu_open_block *block, size_t gro
         lane[MU_PANEL] = (uint8_t)block->group_bases[group];
 }
 
-MU_TEMPLATE void pack_block(mu_packing p, const mu_open_block *block, size_t lane, uint8_t *step) {
+MU_TEMPLATE void pack_scales(mu_packing p, const mu_open_block *block, size_t lane, uint8_t *step) {
     if (p.format.scaling == MU_SCALE_POWER)
         step[lane] = (uint8_t)block->scale;
     else
         memcpy(step + lane * sizeof block->scale, &block->scale, sizeof block->scale);
     if (p.format.has_base)
         memcpy(step + p.base_at + lane * sizeof block->base, &block->base, sizeof block->base);
-    for (size_t run = 0; run < p.runs; run++) {
-        uint8_t *at = step + p.runs_at + run * p.run_bytes;
-        const uint8_t *codes = block->codes + run * MU_RUN;
-        for (size_t group = 0; p.group_bytes > 0 && group < p.groups; group++)
-            pack_group(p, block, run * p.groups + group, at + group * p.group_bytes + lane);
-        pack_plane(codes, 0, p.low_bits, at + p.low_at + lane * MU_QUAD);
-        if (p.high_bits > 0)
-            pack_plane(codes, p.low_bits, p.high_bits, at + p.high_at + lane * MU_QUAD);
-    }
+    MU_UNROLL
+    for (size_t group = 0; group < p.runs * p.groups; group++)
+        if (p.group_bytes > 0)
+            pack_group(p, block, group,
+                       step + p.runs_at + group / p.groups * p.run_bytes +
+                           group % p.groups * p.group_bytes + lane);
 }
 
-/* A step's blocks are all opened first, so that no load waits on a narrower store. */
 MU_TEMPLATE void pack(mu_format format, const uint8_t *rows, size_t count, size_t steps,
                       uint8_t *panel) {
     const mu_packing p = mu_packing_of(format);
     mu_block_opener open = mu_block_opener_of(format);
-    mu_open_block blocks[MU_PANEL];
-    for (size_t step = 0; step < steps; step++) {
+    mu_open_block blocks[MU_PANEL] = {0};
+    for (size_t step = 0; step < steps; step++, panel += p.step_bytes) {
         for (size_t lane = 0; lane < count; lane++)
             open(rows + (lane * steps + step) * p.format.block_bytes, &blocks[lane]);
         for (size_t lane = 0; lane < count; lane++)
-            pack_block(p, &blocks[lane], lane, panel + step * p.step_bytes);
+            pack_scales(p, &blocks[lane], lane, panel);
+        for (size_t run = 0; run < p.runs; run++)
+            pack_codes(p, blocks, run, panel + p.runs_at + run * p.run_bytes);
     }
 }
 

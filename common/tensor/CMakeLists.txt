@@ -5,5 +5,5 @@ add_library(mu_tensor STATIC
   weight_files.c)
 target_link_libraries(mu_tensor PUBLIC mu_base PRIVATE PkgConfig::JANSSON PkgConfig::XXHASH)
 
-# Replicas on different CPUs must quantise alike, and -O2 does not vectorise the loops.
-set_source_files_properties(quantize.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-O3")
+# -O2 neither unrolls nor vectorises these, and replicas on different CPUs must quantise alike.
+set_source_files_properties(blocks.c quantize.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-O3")

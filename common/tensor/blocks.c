@@ -35,10 +35,11 @@ static inline void add_fifth_bits(const uint8_t *bits, uint8_t *codes) {
  */
 static inline void take_bits(const uint8_t *restrict bytes, size_t shift, unsigned bits,
                              unsigned place, uint8_t *restrict codes) {
+    typedef uint64_t half_run __attribute__((vector_size(HALF_RUN)));
     uint64_t mask = ((UINT64_C(1) << bits) - 1) * 0x0101010101010101;
-    for (size_t i = 0; i < MU_RUN; i += sizeof mask) {
-        uint64_t taken = 0;
-        uint64_t lower = 0;
+    for (size_t i = 0; i < MU_RUN; i += HALF_RUN) {
+        half_run taken;
+        half_run lower = {0};
         memcpy(&taken, bytes + i, sizeof taken);
         if (place > 0)
             memcpy(&lower, codes + i, sizeof lower);

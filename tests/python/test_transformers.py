@@ -10,14 +10,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
 import muster
+from ggufs import write_gguf
 
 pytestmark = pytest.mark.heavy
 
 TOLERANCE = 1e-4
+Q4_0 = gguf.GGMLQuantizationType.Q4_0
 EXPERTS = 6
 # No two sizes are equal or double each other, so that a transposed matrix cannot pass.
 COMMON = {
@@ -150,6 +153,21 @@ def test_logits_match_and_one_misrouted_expert_would_show(
 def test_narrow_weights_give_the_same_f32_logits(family, dtype, folder, save, load, alone, error):
     save(folder, family, dtype)
     assert error(load(folder, dtype="float32"), alone(folder, dtype="float32")) < TOLERANCE
+
+
+def test_a_host_uses_experts_that_the_workers_hold_as_gguf(
+    folder, save, load, alone, error, cluster
+):
+    reference = alone(save(folder, "qwen3_moe", hidden_size=64, moe_intermediate_size=32))
+    layers = []
+    for block in reference.model.layers:
+        experts = block.mlp.experts.requires_grad_(False)
+        matrices = [*experts.gate_up_proj.chunk(2, dim=1), experts.down_proj]
+        layers.append([(Q4_0, gguf.quantize(each.numpy(), Q4_0)) for each in matrices])
+        for matrix, (_, blocks) in zip(matrices, layers[-1], strict=True):
+            matrix.numpy()[...] = gguf.dequantize(blocks, Q4_0)
+    host = load(folder, model=cluster.load_model(write_gguf(folder / "experts.gguf", layers)))
+    assert error(host, reference) < error(host, alone(folder)) / 3
 
 
 @pytest.mark.parametrize(("dtype", "rounding"), [("bfloat16", 2**-8), ("float16", 2**-11)])
