@@ -16,6 +16,13 @@ static void print_waits(const mu_pb_model *model) {
     }
 }
 
+/* A manifest that an earlier release stored has only a dtype. */
+static mu_list_text formats_of(const mu_pb_manifest *manifest) {
+    mu_word dtype = mu_enum_word(&mu_pb_data_type_descriptor, (int)manifest->dtype);
+    return manifest->n_formats ? mu_format_list(manifest->formats, manifest->n_formats)
+                               : mu_format_list((char *[]){dtype.text}, 1);
+}
+
 mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
     if (count == 0) {
         puts("No model is loaded.");
@@ -30,9 +37,9 @@ mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
         MU_TRY(mu_strings_format(
             &table, "%s\t%s\t%s %s\t%zu x %u\t%s\t%zu\t%u", model->name,
             mu_enum_word(&mu_pb_model_state_descriptor, (int)model->state).text,
-            manifest->model_type, mu_format_list(manifest->formats, manifest->n_formats).text,
-            manifest->n_sparse_layers, manifest->experts_per_layer,
-            mu_format_bytes(model->bytes).text, model->n_shares, model->replicas));
+            manifest->model_type, formats_of(manifest).text, manifest->n_sparse_layers,
+            manifest->experts_per_layer, mu_format_bytes(model->bytes).text, model->n_shares,
+            model->replicas));
     }
     mu_table_print(&table);
     for (size_t i = 0; i < count; i++)

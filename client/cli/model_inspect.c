@@ -80,11 +80,9 @@ static mu_status inspect(const char *path, uint32_t quantize, bool json) {
     if (!mu_failed(mu_locate_here(path, &resolved)))
         path = resolved.text;
     MU_TRY(*path == '/' ? mu_strings_add(&roots, "/") : mu_hub_add_cache(&roots));
-    mu_status status =
-        mu_catalog_open(&roots, &(mu_catalog_query){path, .quantize = quantize}, &checkpoint);
-    if (*path != '/' && (status.code == MU_NOT_FOUND || status.code == MU_PERMISSION_DENIED))
+    if (*path != '/' && mu_failed(mu_locate(&roots, path, &resolved)))
         return MU_ERROR(MU_NOT_FOUND, "%s is neither here nor in the Hugging Face cache", path);
-    MU_TRY(status);
+    MU_TRY(mu_catalog_open(&roots, &(mu_catalog_query){path, .quantize = quantize}, &checkpoint));
     totals sums = add_up(mu_checkpoint_manifest(checkpoint));
     return json ? print_json(checkpoint, &sums) : print_text(checkpoint, &sums);
 }

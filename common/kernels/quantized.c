@@ -8,14 +8,14 @@
 /* Puts `bits` bits of each of a run's codes, from bit `place` on, in four lanes of a plane. */
 MU_TEMPLATE void pack_plane(const mu_words *quads, size_t place, size_t bits, uint8_t *lanes) {
     uint32_t mask = ((1U << bits) - 1) * 0x01010101U;
+    mu_words chunks[MU_QUADS] = {0};
     MU_UNROLL
-    for (size_t chunk = 0; chunk < bits; chunk++) {
-        mu_words words = {0};
-        MU_UNROLL
-        for (size_t shift = 0; shift < MU_QUADS; shift += bits)
-            words |= (quads[chunk + shift] >> place & mask) << shift;
-        memcpy(lanes + chunk * MU_CHUNK_BYTES, &words, sizeof words);
-    }
+    for (size_t quad = 0; quad < MU_QUADS; quad++)
+        chunks[quad % bits] |= (quads[quad] >> place & mask) << quad / bits * bits;
+    MU_UNROLL
+    for (size_t chunk = 0; chunk < MU_QUADS; chunk++)
+        if (chunk < bits)
+            memcpy(lanes + chunk * MU_CHUNK_BYTES, &chunks[chunk], sizeof *chunks);
 }
 
 MU_TEMPLATE void pack_codes(mu_packing p, const mu_open_block *blocks, size_t run, uint8_t *out) {

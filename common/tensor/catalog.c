@@ -89,10 +89,10 @@ static mu_status try_folder(hunt *state, const char *folder) {
 
 /* Judges by config.json alone, so that other models' weights are never touched. */
 static likeness judge_folder(const hunt *state, const char *folder) {
+    if (mu_locate_is_gguf(folder))
+        return mu_text_equal(mu_path_base(folder), state->name.text) ? SAME_NAME : UNRELATED;
     if (*state->name.text && mu_text_equal(mu_hub_model_name(folder).text, state->name.text))
         return SAME_NAME;
-    if (mu_locate_is_gguf(folder))
-        return UNRELATED;
     mu_config config;
     /* A config that names the right family and is otherwise wrong is worth reporting. */
     if (mu_failed(mu_config_read(state->roots, folder, &config)) && !config.family)

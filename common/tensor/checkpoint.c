@@ -76,8 +76,11 @@ mu_status mu_checkpoint_open(const mu_strings *roots, const char *path, uint32_t
     checkpoint->stored.quantized = quantize;
     MU_TRY(mu_fingerprint_take(&checkpoint->map, &checkpoint->stored));
     checkpoint->loaded = checkpoint->stored;
-    if (quantize)
+    if (quantize) {
         MU_TRY(mu_within(plan_quantizing(&checkpoint->loaded), "%s", checkpoint->path.text));
+        /* A host that asks for the floats by their name must not be given these. */
+        mu_text_append(checkpoint->name.text, sizeof checkpoint->name.text, "-q%u", quantize);
+    }
     /* A big model's JSON took tens of megabytes in small blocks, which malloc would keep. */
     malloc_trim(0);
     *out = MU_TAKE(checkpoint);

@@ -22,7 +22,8 @@ const mu_manifest *mu_checkpoint_manifest(const mu_checkpoint *checkpoint);
 /* Its folder, resolved; and the file's name if it is GGUF. */
 const char *mu_checkpoint_path(const mu_checkpoint *checkpoint);
 
-/* "org/name" for a snapshot in a Hugging Face cache, otherwise the folder's or the file's name. */
+/* "org/name" for a snapshot in a Hugging Face cache, otherwise the folder's or the file's name. One
+ * that is quantised while loading ends in "-q8" or "-q4". */
 const char *mu_checkpoint_name(const mu_checkpoint *checkpoint);
 
 /* Reads `row_count` rows of one matrix from `first_row` on, in the manifest's format. */

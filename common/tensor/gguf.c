@@ -34,6 +34,7 @@ static const mu_format_info other_types[] = {
     {"f64", 28, 1, .block_bytes = 8},        {"iq1_m", 29, 256, .block_bytes = 56},
     {"tq1_0", 34, 256, .block_bytes = 54},   {"tq2_0", 35, 256, .block_bytes = 66},
     {"nvfp4", 40, 64, .block_bytes = 36},    {"q1_0", 41, 128, .block_bytes = 18},
+    {"q2_0", 42, 64, .block_bytes = 18},     {"f8_e4m3", 43, 1, .block_bytes = 1},
 };
 
 static mu_format format_of(uint32_t type) {

@@ -113,8 +113,24 @@ static mu_status locate_relative(const mu_strings *roots, const char *path, mu_p
         path, mu_format_list(resolved.items, resolved.count).text);
 }
 
+/* "org/name/Q4_K_M/model.gguf" */
+static mu_status locate_in_snapshot(const mu_strings *roots, const char *path, const char *rest,
+                                    mu_path *out) {
+    mu_path place;
+    MU_TRY(mu_path_format(&place, "%.*s", (int)(rest - path), path));
+    MU_TRY(locate_relative(roots, place.text, &place));
+    MU_TRY(mu_path_format(&place, "%s%s", place.text, rest));
+    return locate_absolute(roots, place.text, out);
+}
+
 mu_status mu_locate(const mu_strings *roots, const char *path, mu_path *folder) {
     if (*path == '/')
         return locate_absolute(roots, path, folder);
-    return locate_relative(roots, path, folder);
+    mu_status status = locate_relative(roots, path, folder);
+    const char *rest = strchr(path, '/');
+    rest = rest ? strchr(rest + 1, '/') : NULL;
+    if (status.code == MU_NOT_FOUND && rest &&
+        !mu_failed(locate_in_snapshot(roots, path, rest, folder)))
+        return MU_OK;
+    return status;
 }

@@ -10,6 +10,10 @@
 
 #define INDEX_FILE "model.safetensors.index.json"
 
+/* What llama.cpp's tools leave beside a model. */
+#define GGUF_SIDE_FILES "*mmproj*|*imatrix*|mtp-*|dflash-*|dspark-*|eagle3-*"
+#define GGUF_LATER_PARTS "*-@(0000[2-9]|*(0)[1-9]+([0-9]))-of-+([0-9])"
+
 enum {
     MAX_INDEX_BYTES = 64 << 20
 };
@@ -46,9 +50,8 @@ mu_status mu_weight_files_check_format(const char *folder) {
 
 mu_status mu_weight_files_find_gguf(const char *folder, mu_path *out) {
     matches found = {0};
-    /* A projector is for images, and comes beside its model. */
     if (find_files(folder, "*.safetensors").count == 0)
-        found = find_files(folder, "@(!(mmproj*|*-+([0-9])-of-+([0-9]))|*-00001-of-+([0-9])).gguf");
+        found = find_files(folder, "!(" GGUF_SIDE_FILES "|" GGUF_LATER_PARTS ").gguf");
     if (found.count > 1)
         return MU_ERROR(MU_INVALID_ARGUMENT, "%s has %zu GGUF models, such as %.80s; name one",
                         folder, found.count, found.last);

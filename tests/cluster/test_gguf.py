@@ -84,11 +84,16 @@ def test_workers_find_their_own_copies_and_a_snapshots_links_are_followed(start,
     for number, part in enumerate(sorted(snapshot.iterdir())):
         shutil.move(part, repository / f"blobs/{number}")
         part.symlink_to(f"../../blobs/{number}")
+    (snapshot / "Q4.imatrix.gguf").touch()
+    (snapshot / "sub").mkdir()
+    write_gguf(snapshot / "sub/many.gguf", LAYERS + [None] * 3, split_max_tensors=1)
     (elsewhere := tmp_path / "elsewhere/deep down").mkdir(parents=True)
     (elsewhere / "broken.gguf").write_text("<html>")
     write_gguf(elsewhere / "renamed.gguf", LAYERS, fused=True)
 
     cluster = start(1)
+    cluster.muster("model", "load", "org/name/sub")
+    cluster.muster("model", "unload", "many")
     cluster.model_flags = []
     cluster.add_worker("--model-dir", elsewhere.parent)
     assert "q8_0, q5_0, q4_k, q6_k" in cluster.muster("model", "load", "org/name").stdout

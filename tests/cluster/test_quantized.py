@@ -142,7 +142,7 @@ def test_quantising_while_loading_is_no_worse_than_the_gguf_packages(start, mode
     cluster.workers[0].kill()
     cluster.workers[0].start()
     cluster.await_state(cluster.workers[0], "active")
-    cluster.await_model("floats", "ready")
+    cluster.await_model(f"floats-q{bits}", "ready")
     with muster.connect(credentials=cluster.credentials) as admin:
         ours = admin.load_model(path, quantize=bits).exec(0, rows, pairs)
         plain = admin.load_model(path).exec(0, rows, pairs)
