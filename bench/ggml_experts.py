@@ -117,7 +117,7 @@ def compare(ggml: Ggml, name: str, options: argparse.Namespace) -> list[float]:
     cells = [name + (" (repacked)" if theirs.repacked else "")]
     cells += [f"{a:.3g} / {b:.4g}: {b / a:.2f}" for a, b in times]
     cells.append(f"{TOP * sum(each.nbytes for each in expert) / times[0][0] / 1e6:.0f}")
-    cells += [f"{load_rate:.2f}", " / ".join(f"{error:.2g}" for error in errors)]
+    cells += [f"{load_rate:.2f}", " / ".join(f"{error:.3g}" for error in errors)]
     print(f"| {' | '.join(cells)} |", flush=True)
     return [b / a for a, b in times]
 

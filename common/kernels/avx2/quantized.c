@@ -56,9 +56,8 @@ MU_TEMPLATE __m256i load_levels(patch at, size_t vector, size_t quad) {
     return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(levels), codes);
 }
 
-/* As a float, or the compiler may take it by way of an integer register. */
 MU_TEMPLATE __m256i broadcast_word(const void *word) {
-    return (__m256i)_mm256_broadcast_ss(word);
+    return _mm256_broadcastd_epi32(_mm_loadu_si32(word));
 }
 
 MU_TEMPLATE __m256i widen_pairs(__m256i pairs) {
