@@ -21,3 +21,6 @@ endif()
 # A training step gives the same bits whether or not the CPU can fuse a multiply with an add.
 set_property(SOURCE reference/updates.c avx2/updates.c avx512/updates.c
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off)
+
+# Tracking their variables for a debugger would take most of their time to compile.
+set_property(SOURCE quantized.c avx2/multiply.c avx2/quantized.c APPEND PROPERTY COMPILE_OPTIONS -g1)

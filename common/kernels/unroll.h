@@ -8,8 +8,8 @@
  * registers. */
 #define MU_TEMPLATE __attribute__((always_inline)) static inline
 
-/* AddressSanitizer takes minutes to instrument the unrolled code, and checks the same accesses. */
-#if defined(__SANITIZE_ADDRESS__)
+/* A sanitizer takes minutes to instrument the unrolled code, and checks the same accesses. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define MU_UNROLL
 #elif defined(__clang__)
 #define MU_UNROLL _Pragma("clang loop unroll(full)")
