@@ -51,7 +51,8 @@ static mu_status pack_projection(const mu_expert *expert, mu_projection projecti
                                  mu_expert_source source, void *context) {
     size_t rows = mu_projection_rows(&expert->shape, projection);
     size_t row_bytes = mu_stored_row_bytes(&expert->shape, projection);
-    size_t strip_rows = MU_MIN(rows, mu_round_up(mu_divide_up(STRIP_BYTES, row_bytes), MU_PANEL));
+    size_t strip_panels = mu_divide_up(STRIP_BYTES, MU_MAX(MU_PANEL * row_bytes, 1));
+    size_t strip_rows = MU_MIN(rows, strip_panels * MU_PANEL);
 
     MU_SCOPED(mu_free_drop) unsigned char *strip = NULL;
     MU_TRY(MU_NEW_ARRAY(strip, strip_rows * row_bytes));
