@@ -97,8 +97,8 @@ class Daemon:
     def stop(self):
         """Asks it to end, and checks that it ends well. One that has ended is left alone."""
         if self.process.returncode is None:
+            self.thaw()  # first: a SIGCONT during its exit would hang LeakSanitizer
             self.process.terminate()
-            self.thaw()
             try:
                 status = self.process.wait(PATIENCE)
             finally:

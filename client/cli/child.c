@@ -94,8 +94,10 @@ bool mu_child_is_running(mu_child *child) {
 void mu_children_stop(mu_child *children, size_t count, mu_time deadline) {
     for (size_t i = 0; i < count; i++) {
         if (mu_child_is_running(&children[i])) {
-            kill(children[i].pid, SIGTERM);
+            /* In this order: SIGCONT would cancel the stop with which a leak checker halts a
+             * process that is exiting, and leave the checker waiting for ever. */
             kill(children[i].pid, SIGCONT);
+            kill(children[i].pid, SIGTERM);
         }
     }
     for (size_t i = 0; i < count; i++) {
