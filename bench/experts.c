@@ -23,20 +23,19 @@ static void layer_clear(layer *self) {
     mu_checkpoint_close(self->checkpoint);
 }
 
-static mu_status read_rows(void *context, mu_projection projection, uint32_t first_row,
-                           uint32_t row_count, void *out) {
+static mu_status read_rows(void *context, mu_part part, uint32_t first_row, uint32_t row_count,
+                           void *out) {
     const layer *self = context;
-    return mu_checkpoint_read(self->checkpoint, 0, self->count, projection, first_row, row_count,
-                              out);
+    return mu_checkpoint_read(self->checkpoint, 0, self->count, part, first_row, row_count, out);
 }
 
 /* On one core. */
 static mu_status load(layer *self) {
     const mu_manifest *manifest = mu_checkpoint_manifest(self->checkpoint);
     mu_expert_shape shape = mu_layer_shape(manifest, 0);
+    mu_expert_source source = {read_rows, self, mu_checkpoint_strip_rows(self->checkpoint, 0)};
     for (; self->count < manifest->experts; self->count++)
-        MU_TRY(
-            mu_expert_create(self->compute, &shape, read_rows, self, &self->experts[self->count]));
+        MU_TRY(mu_expert_create(self->compute, &shape, source, &self->experts[self->count]));
     return MU_OK;
 }
 

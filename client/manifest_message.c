@@ -3,19 +3,16 @@
 #include "base/text.h"
 #include "rpc/control.h"
 
-/* Returns how many there are, and leaves the last in `*last`. */
-static size_t list_formats(const mu_manifest *manifest, char **names, mu_format *last) {
+/* Returns how many there are. */
+static size_t list_formats(const mu_manifest *manifest, char **names) {
     bool used[MU_FORMATS] = {0};
     size_t count = 0;
     for (uint32_t layer = 0; layer < manifest->layers; layer++)
         for (size_t i = 0; i < MU_PROJECTIONS; i++)
             used[manifest->formats[layer][i]] = true;
-    for (mu_format format = MU_FORMAT_F32; format < MU_FORMATS; format++) {
-        if (used[format]) {
+    for (mu_format format = MU_FORMAT_F32; format < MU_FORMATS; format++)
+        if (used[format])
             names[count++] = (char *)mu_formats[format].name;
-            *last = format;
-        }
-    }
     return count;
 }
 
@@ -26,13 +23,13 @@ mu_status mu_manifest_to_message(const mu_manifest *manifest, mu_pb_manifest **o
         if (manifest->sparse[layer])
             sparse[sparse_count++] = layer;
     char *formats[MU_FORMATS];
-    mu_format last = MU_FORMAT_NONE;
-    size_t format_count = list_formats(manifest, formats, &last);
-    bool has_dtype = format_count == 1 && !mu_format_is_quantized(last);
+    size_t format_count = list_formats(manifest, formats);
+    mu_format only = mu_only_format(manifest);
     mu_pb_manifest message =
         MU_PB(manifest, .fingerprint = (char *)manifest->fingerprint,
               .model_type = (char *)manifest->model_type, .hidden_size = manifest->shape.hidden,
-              .inner_size = manifest->shape.inner, .dtype = (mu_pb_data_type)(has_dtype ? last : 0),
+              .inner_size = manifest->shape.inner,
+              .dtype = (mu_pb_data_type)(mu_format_is_quantized(only) ? 0 : only),
               .n_formats = format_count, .formats = formats, .quantized = manifest->quantized,
               .layers = manifest->layers, .n_sparse_layers = sparse_count, .sparse_layers = sparse,
               .experts_per_layer = manifest->experts);

@@ -15,7 +15,7 @@ struct mu_router {
 typedef struct routed_part {
     mu_leg leg;
     mu_routing *routing;
-    mu_part *part;
+    mu_portion *part;
     mu_link *link;
 } routed_part;
 
@@ -101,7 +101,7 @@ static void on_part_done(mu_leg *leg, const mu_exec_reply *reply) {
     routed_part *routed = MU_OWNER(leg, routed_part, leg);
     mu_routing *routing = routed->routing;
     mu_status status = reply->status;
-    if (!mu_failed(status) && mu_failed(status = mu_part_accept(routed->part, &reply->output)))
+    if (!mu_failed(status) && mu_failed(status = mu_portion_accept(routed->part, &reply->output)))
         status = mu_within(status, "%s", mu_link_describe(routed->link).text);
     if (reply->queue_ns + reply->compute_ns > routing->queue_ns + routing->compute_ns) {
         routing->queue_ns = reply->queue_ns;
@@ -130,7 +130,7 @@ static void on_deadline(mu_timer *timer) {
 
 static mu_status send_part(mu_router *router, const mu_routes *routes, mu_routing *routing,
                            size_t index, mu_time deadline) {
-    mu_part *part = &routing->split.parts[index];
+    mu_portion *part = &routing->split.parts[index];
     const mu_pb_share *share = routes->model->shares[part->share];
     routed_part *routed = &routing->parts[index];
     *routed = (routed_part){

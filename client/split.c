@@ -45,7 +45,7 @@ static mu_status gather(mu_blob *whole, size_t item_bytes, const uint32_t *place
 }
 
 /* Lists the part's pairs and rows, and returns the number of rows. */
-static size_t select_pairs(const plan *state, mu_part *part) {
+static size_t select_pairs(const plan *state, mu_portion *part) {
     const mu_exec_sizes *whole = &state->split->sizes;
     const uint32_t *pair_rows = mu_blob_data(state->request->pair_rows);
     memset(state->local_rows, 0, whole->rows * sizeof *state->local_rows);
@@ -66,7 +66,7 @@ static size_t select_pairs(const plan *state, mu_part *part) {
     return rows;
 }
 
-static mu_status fill_arrays(const plan *state, mu_part *part) {
+static mu_status fill_arrays(const plan *state, mu_portion *part) {
     const mu_exec_request *whole = state->request;
     mu_exec_request *request = &part->request;
     size_t pairs = part->sizes.pairs;
@@ -84,7 +84,7 @@ static mu_status fill_arrays(const plan *state, mu_part *part) {
     return MU_OK;
 }
 
-static mu_status plan_part(const plan *state, mu_part *part) {
+static mu_status plan_part(const plan *state, mu_portion *part) {
     const mu_split *split = state->split;
     size_t pairs = state->share_pairs[part->share];
     MU_TRY(MU_NEW_ARRAY(part->pairs, pairs));
@@ -117,7 +117,7 @@ mu_status mu_split_plan(const mu_routes *routes, const mu_exec_request *request,
     for (uint32_t share = 0; share < routes->model->n_shares; share++) {
         if (state.share_pairs[share] == 0)
             continue;
-        mu_part *part = &out->parts[out->part_count++];
+        mu_portion *part = &out->parts[out->part_count++];
         part->share = share;
         MU_TRY(plan_part(&state, part));
     }
@@ -126,7 +126,7 @@ mu_status mu_split_plan(const mu_routes *routes, const mu_exec_request *request,
 
 void mu_split_clear(mu_split *split) {
     for (size_t i = 0; i < split->part_count; i++) {
-        mu_part *part = &split->parts[i];
+        mu_portion *part = &split->parts[i];
         mu_exec_request_clear(&part->request);
         mu_blob_release(part->output);
         free(part->rows);
@@ -136,7 +136,7 @@ void mu_split_clear(mu_split *split) {
     *split = (mu_split){0};
 }
 
-mu_status mu_part_accept(mu_part *part, const mu_exec_tensor *output) {
+mu_status mu_portion_accept(mu_portion *part, const mu_exec_tensor *output) {
     const mu_exec_sizes *asked = &part->sizes;
     if (output->dtype != asked->output_dtype ||
         mu_blob_size(output->data) != mu_exec_output_bytes(asked))
@@ -149,7 +149,7 @@ mu_status mu_part_accept(mu_part *part, const mu_exec_tensor *output) {
 
 static void scatter_pairs(const mu_split *split, unsigned char *out) {
     size_t bytes = split->sizes.output_row_bytes;
-    for (const mu_part *part = split->parts; part < split->parts + split->part_count; part++)
+    for (const mu_portion *part = split->parts; part < split->parts + split->part_count; part++)
         for (size_t i = 0; i < part->sizes.pairs; i++)
             memcpy(out + part->pairs[i] * bytes, part->output->data + i * bytes, bytes);
 }
@@ -165,7 +165,7 @@ static mu_status sum_rows(mu_split *split, unsigned char *out) {
     const mu_dtype_info *dtype = mu_dtype_lookup(split->sizes.output_dtype);
     for (size_t row = 0; row < split->sizes.rows; row++) {
         memset(sum, 0, split->hidden * sizeof *sum);
-        for (mu_part *part = split->parts; part < split->parts + split->part_count; part++) {
+        for (mu_portion *part = split->parts; part < split->parts + split->part_count; part++) {
             const float *partial = mu_blob_data(part->output);
             if (part->merged < part->sizes.rows && part->rows[part->merged] == row)
                 add_row(sum, partial + part->merged++ * split->hidden, split->hidden);

@@ -6,7 +6,7 @@
 #include "client/routes.h"
 
 /* What one worker is asked: its own pairs, and only the rows that they name. */
-typedef struct mu_part {
+typedef struct mu_portion {
     uint32_t share;
     mu_exec_request request;
     mu_exec_sizes sizes;
@@ -14,14 +14,14 @@ typedef struct mu_part {
     uint32_t *pairs; /* likewise */
     mu_blob *output; /* once accepted */
     size_t merged;   /* rows of the output used so far */
-} mu_part;
+} mu_portion;
 
 /* Zeroed is empty. */
 typedef struct mu_split {
     mu_exec_sizes sizes;
     uint32_t hidden;
     bool weighted;
-    mu_part *parts; /* in the order of the shares, which is the order of summing */
+    mu_portion *parts; /* in the order of the shares, which is the order of summing */
     size_t part_count;
 } mu_split;
 
@@ -31,7 +31,7 @@ MU_MUST_USE mu_status mu_split_plan(const mu_routes *routes, const mu_exec_reque
 void mu_split_clear(mu_split *split);
 
 /* Keeps a worker's output, if it is what was asked for. */
-MU_MUST_USE mu_status mu_part_accept(mu_part *part, const mu_exec_tensor *output);
+MU_MUST_USE mu_status mu_portion_accept(mu_portion *part, const mu_exec_tensor *output);
 
 /* Once every part has its output. The caller owns the result's blob. */
 MU_MUST_USE mu_status mu_split_merge(mu_split *split, mu_exec_tensor *out);

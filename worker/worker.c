@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "rpc/protocol.h"
 #include "services.h"
-#include "tensor/catalog.h"
+#include "tensor/family.h"
 #include "worker/collectives/reducer.h"
 #include "worker/enrolment.h"
 #include "worker/experts/executor.h"
@@ -90,7 +90,7 @@ static mu_status serve_ping(void *context, mu_request *request, const mu_pb_ping
 static mu_status survey_machine(mu_worker *worker) {
     const mu_worker_options *options = &worker->options;
     MU_TRY(mu_compute_list_isas(&worker->instruction_sets));
-    MU_TRY(mu_catalog_model_types(&worker->model_types));
+    MU_TRY(mu_family_list(&worker->model_types));
     worker->host_name = mu_machine_name();
     worker->hardware =
         MU_PB(hardware, .cores = options->threads ? (uint32_t)options->threads : mu_machine_cores(),

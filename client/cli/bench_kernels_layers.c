@@ -41,7 +41,8 @@ mu_status mu_layers_create(mu_compute *compute, uint32_t hidden, uint32_t inner,
     MU_SCOPED(mu_layers_drop) mu_layers *layers = NULL;
     MU_TRY(MU_NEW(layers));
     layers->compute = compute;
-    layers->shape = (mu_expert_shape){hidden, inner, MU_ALL(MU_BF16), MU_ACTIVATION_SILU};
+    layers->shape =
+        (mu_expert_shape){hidden, inner, MU_ALL(MU_BF16), .activation = MU_ACTIVATION_SILU};
     size_t value_count = (size_t)hidden * MU_MAX(inner, (uint32_t)MU_LAYERS_MOST_ROWS);
     size_t wanted = mu_divide_up(bytes, mu_expert_stored_bytes(&layers->shape));
     MU_TRY(MU_NEW_ARRAY(layers->values, value_count));
@@ -49,7 +50,8 @@ mu_status mu_layers_create(mu_compute *compute, uint32_t hidden, uint32_t inner,
     MU_TRY(MU_NEW_ARRAY(layers->experts, wanted));
     fill_randomly(layers->values, value_count);
     for (; layers->expert_count < wanted; layers->expert_count++)
-        MU_TRY(mu_expert_create(compute, &layers->shape, read_values, layers,
+        MU_TRY(mu_expert_create(compute, &layers->shape,
+                                (mu_expert_source){read_values, .context = layers},
                                 &layers->experts[layers->expert_count]));
     *out = MU_TAKE(layers);
     return MU_OK;

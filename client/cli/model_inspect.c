@@ -28,7 +28,7 @@ static totals add_up(const mu_manifest *manifest) {
         sums.sparse_layers++;
         sums.worker_bytes += manifest->experts * mu_expert_bytes(&shape);
         for (mu_projection i = MU_GATE; i < MU_PROJECTIONS; i++)
-            sums.by_format[shape.formats[i]] += manifest->experts * mu_projection_bytes(&shape, i);
+            sums.by_format[shape.formats[i]] += manifest->experts * mu_part_bytes(&shape, i);
     }
     return sums;
 }
@@ -43,13 +43,13 @@ static mu_status print_json(const mu_checkpoint *checkpoint, const totals *sums)
     mu_path path;
     MU_SET_TEXT(path.text, mu_checkpoint_path(checkpoint));
     mu_text_clean(path.text);
-    return mu_json_print(
-        json_pack("{s:s, s:s, s:s, s:i, s:i, s:i, s:i, s:i, s:o, s:I}", "path", path.text,
-                  "model_type", manifest->model_type, "fingerprint", manifest->fingerprint,
-                  "layers", (int)manifest->layers, "layers_with_experts", (int)sums->sparse_layers,
-                  "experts_per_layer", (int)manifest->experts, "hidden_size",
-                  (int)manifest->shape.hidden, "inner_size", (int)manifest->shape.inner,
-                  "bytes_by_format", formats, "worker_bytes", (json_int_t)sums->worker_bytes));
+    return mu_json_print(json_pack(
+        "{s:s, s:s, s:s, s:i, s:i, s:i, s:i, s:i, s:o, s:b, s:I}", "path", path.text, "model_type",
+        manifest->model_type, "fingerprint", manifest->fingerprint, "layers", (int)manifest->layers,
+        "layers_with_experts", (int)sums->sparse_layers, "experts_per_layer",
+        (int)manifest->experts, "hidden_size", (int)manifest->shape.hidden, "inner_size",
+        (int)manifest->shape.inner, "bytes_by_format", formats, "from_fp8",
+        mu_checkpoint_has_fp8(checkpoint), "worker_bytes", (json_int_t)sums->worker_bytes));
 }
 
 static mu_status print_text(const mu_checkpoint *checkpoint, const totals *sums) {
@@ -62,6 +62,8 @@ static mu_status print_text(const mu_checkpoint *checkpoint, const totals *sums)
                              manifest->experts, sums->sparse_layers, manifest->layers));
     MU_TRY(mu_strings_format(&table, "Sizes\thidden %u, inner %u", manifest->shape.hidden,
                              manifest->shape.inner));
+    if (mu_checkpoint_has_fp8(checkpoint))
+        MU_TRY(mu_strings_add(&table, "Stored as\tfp8, which is converted while loading"));
     for (mu_format format = MU_FORMAT_F32; format < MU_FORMATS; format++)
         if (sums->by_format[format] > 0)
             MU_TRY(mu_strings_format(&table, "In %s\t%s", mu_formats[format].name,

@@ -55,8 +55,8 @@ mu_pool *mu_compute_pool(mu_compute *compute) {
 }
 
 mu_status mu_expert_create(const mu_compute *compute, const mu_expert_shape *shape,
-                           mu_expert_source source, void *context, mu_expert **out) {
-    return mu_expert_pack(compute->arena, shape, source, context, out);
+                           mu_expert_source source, mu_expert **out) {
+    return mu_expert_pack(compute->arena, shape, source, out);
 }
 
 static bool is_worth_sharing(const mu_batch *batch) {

@@ -39,14 +39,19 @@ static inline uint64_t mu_layer_expert_bytes(const mu_manifest *manifest, uint32
     return mu_expert_bytes(&shape);
 }
 
-/* Fills `out` with `row_count` rows of a matrix from `first_row` on, as a checkpoint has them. */
-typedef mu_status (*mu_expert_source)(void *context, mu_projection projection, uint32_t first_row,
-                                      uint32_t row_count, void *out);
+typedef struct mu_expert_source {
+    /* Fills `out` with `row_count` rows of a part from `first_row` on, as a checkpoint has them. It
+     * is asked for every row of every part once, in order. */
+    mu_status (*read)(void *context, mu_part part, uint32_t first_row, uint32_t row_count,
+                      void *out);
+    void *context;
+    uint32_t strip_rows; /* the fewest that are worth a read; may be 0 */
+} mu_expert_source;
 
 /* Reads an expert from `source` a strip at a time, and packs it for `compute`. Safe from any
  * thread, also during mu_compute_run. */
 MU_MUST_USE mu_status mu_expert_create(const mu_compute *compute, const mu_expert_shape *shape,
-                                       mu_expert_source source, void *context, mu_expert **out);
+                                       mu_expert_source source, mu_expert **out);
 void mu_expert_destroy(mu_expert *expert);
 MU_DEFINE_DROP(mu_expert, mu_expert_destroy);
 

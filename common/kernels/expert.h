@@ -9,11 +9,12 @@
 struct mu_expert {
     mu_expert_shape shape;
     mu_matrix matrices[MU_PROJECTIONS];
+    float *biases[MU_PROJECTIONS]; /* NULL, or for whole panels */
     mu_block memory;
 };
 
 /* mu_expert_create, with memory from `arena`. */
 MU_MUST_USE mu_status mu_expert_pack(mu_arena *arena, const mu_expert_shape *shape,
-                                     mu_expert_source source, void *context, mu_expert **out);
+                                     mu_expert_source source, mu_expert **out);
 
 #endif

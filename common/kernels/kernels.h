@@ -12,7 +12,6 @@
 
 enum {
     MU_KERNEL_DTYPES = MU_BF16 + 1,
-    MU_KERNEL_ACTIVATIONS = MU_ACTIVATION_RELU + 1,
 };
 
 /* A few rows times one slice of a panel (see matrix.h). */
@@ -41,7 +40,7 @@ typedef struct mu_product {
 } mu_product;
 
 /* Sets gate[i] to activation(gate[i]) * up[i], for `rows` times MU_PANEL values. */
-typedef void (*mu_activate)(float *gate, const float *up, size_t rows);
+typedef void (*mu_activate)(mu_activation activation, float *gate, const float *up, size_t rows);
 
 /* Combines `count` arrays of `bytes` bytes, from first to last. `out` may be any of them. */
 typedef void (*mu_fold)(const void *const *arrays, size_t count, void *out, size_t bytes);
@@ -64,7 +63,7 @@ typedef struct mu_probes {
 typedef struct mu_kernels {
     const char *isa;
     mu_product products[MU_FORMATS][MU_KERNEL_DTYPES]; /* by weights, then rows */
-    mu_activate activate[MU_KERNEL_ACTIVATIONS];
+    mu_activate activate;
     void (*widen[MU_KERNEL_DTYPES])(const void *values, float *out, size_t count);
     void (*narrow[MU_KERNEL_DTYPES])(const float *values, void *out, size_t count);
     void (*add_scaled)(const float *values, float scale, float *sums, size_t count);

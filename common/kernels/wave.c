@@ -89,10 +89,23 @@ static const void *weights_of(panel_task task, mu_projection projection) {
     return mu_panel_data(&task.group->expert->matrices[projection], task.panel);
 }
 
+/* A projection is linear, so weighing its sums is weighing its input. */
+static void weigh_sums(const mu_batch *batch, const member *group, float *sums) {
+    for (size_t row = 0; row < group->rows; row++)
+        for (size_t lane = 0; lane < MU_PANEL; lane++)
+            sums[row * MU_PANEL + lane] *= batch->pair_weights[group->pairs[row]];
+}
+
 static void multiply(const wave *self, panel_task task, mu_projection projection, const void *next,
                      float *sums) {
-    mu_product_panel(self->products[projection], &task.group->expert->matrices[projection],
-                     task.panel, &task.group->operands[projection], next, sums);
+    const mu_expert *expert = task.group->expert;
+    mu_product_panel(self->products[projection], &expert->matrices[projection], task.panel,
+                     &task.group->operands[projection], next, sums);
+    if (expert->shape.weighs_input && projection != MU_DOWN && self->waves->batch->weighted)
+        weigh_sums(self->waves->batch, task.group, sums);
+    for (size_t row = 0; expert->shape.biased && row < task.group->rows; row++)
+        self->waves->kernels->add_scaled(expert->biases[projection] + task.panel * MU_PANEL, 1,
+                                         sums + row * MU_PANEL, MU_PANEL);
 }
 
 static void multiply_gate_up(void *context, size_t index, uint32_t thread) {
@@ -107,7 +120,7 @@ static void multiply_gate_up(void *context, size_t index, uint32_t thread) {
     alignas(MU_CACHE_LINE) float up[MU_GROUP_ROWS * MU_PANEL];
     multiply(self, task, MU_GATE, weights_of(task, MU_UP), gate);
     multiply(self, task, MU_UP, weights_of(find_task(self, MU_GATE, index + 1), MU_GATE), up);
-    self->waves->kernels->activate[shape->activation](gate, up, inner->rows);
+    self->waves->kernels->activate(shape->activation, gate, up, inner->rows);
     for (size_t row = 0; row < inner->rows; row++)
         self->products[MU_DOWN]->store(gate + row * MU_PANEL, mu_operand_at(inner, row, column),
                                        MU_PANEL);
@@ -134,13 +147,14 @@ static void deliver_row(const mu_waves *waves, const member *group, size_t row, 
     size_t pair = group->pairs[row];
     size_t out_row = batch->weighted ? batch->pair_rows[pair] - waves->rows.first : pair;
     size_t out_bytes = mu_dtype_lookup(batch->out_dtype)->bytes;
+    float weight =
+        batch->weighted && !group->expert->shape.weighs_input ? batch->pair_weights[pair] : 1;
     for (size_t column = first; column < end; column += MU_PANEL) {
         const float *values = results_at(group, row, column / MU_PANEL);
         size_t count = MU_MIN((size_t)MU_PANEL, end - column);
         size_t at = out_row * batch->hidden + column;
         if (batch->weighted)
-            waves->kernels->add_scaled(values, batch->pair_weights[pair], waves->totals + at,
-                                       count);
+            waves->kernels->add_scaled(values, weight, waves->totals + at, count);
         else
             waves->kernels->narrow[batch->out_dtype](values, (char *)batch->out + at * out_bytes,
                                                      count);
@@ -182,7 +196,7 @@ static void flush(wave *self) {
 static size_t operand_row_bytes(const wave *self, mu_projection projection) {
     if (projection == MU_UP && !up_needs_own_operand(self))
         return 0;
-    return mu_operand_row_bytes(mu_projection_columns(&self->model->shape, projection),
+    return mu_operand_row_bytes(mu_part_columns(&self->model->shape, projection),
                                 mu_operand_value_bytes(self->products[projection]));
 }
 

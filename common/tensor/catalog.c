@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "tensor/config.h"
-#include "tensor/gguf_map.h"
 #include "tensor/hub.h"
 #include "tensor/locate.h"
 #include "tensor/roots.h"
@@ -158,20 +157,12 @@ static mu_status report_ambiguity(const mu_strings *matches) {
     return status;
 }
 
-static mu_status check_known(const char *model_type) {
-    MU_SCOPED(mu_strings_clear) mu_strings of_gguf = {0};
-    MU_TRY(mu_gguf_list_model_types(&of_gguf));
-    if (mu_strings_contain(of_gguf.items, of_gguf.count, model_type))
-        return MU_OK;
-    return mu_family_find(model_type, &(const mu_family *){NULL});
-}
-
 static mu_status search_roots(const mu_strings *roots, const mu_catalog_query *query,
                               mu_checkpoint **out) {
     MU_SCOPED(hunt_drop) hunt state = {.roots = roots, .query = query};
     MU_TRY(mu_roots_resolve(roots, &state.resolved_roots));
     if (mu_text_is_set(query->model_type))
-        MU_TRY(check_known(query->model_type));
+        MU_TRY(mu_family_find(query->model_type, &(const mu_family *){NULL}));
     if (mu_text_is_set(query->path))
         MU_TRY(try_hints(&state));
     for (size_t i = 0; i < state.resolved_roots.count && !is_over(&state); i++)
@@ -191,9 +182,4 @@ mu_status mu_catalog_open(const mu_strings *roots, const mu_catalog_query *query
     mu_path folder;
     MU_TRY(mu_locate(roots, query->path, &folder));
     return open_matching(roots, folder.text, query, out);
-}
-
-mu_status mu_catalog_model_types(mu_strings *out) {
-    MU_TRY(mu_family_list(out));
-    return mu_gguf_list_model_types(out);
 }

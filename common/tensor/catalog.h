@@ -20,7 +20,4 @@ typedef struct mu_catalog_query {
 MU_MUST_USE mu_status mu_catalog_open(const mu_strings *roots, const mu_catalog_query *query,
                                       mu_checkpoint **out);
 
-/* Adds the model_type of each family that can be read. */
-MU_MUST_USE mu_status mu_catalog_model_types(mu_strings *out);
-
 #endif

@@ -3,7 +3,7 @@
 #include <malloc.h>
 
 #include "base/text.h"
-#include "tensor/expert_map.h"
+#include "tensor/decode.h"
 #include "tensor/fingerprint.h"
 #include "tensor/gguf_map.h"
 #include "tensor/gguf_names.h"
@@ -11,7 +11,11 @@
 #include "tensor/locate.h"
 #include "tensor/quantize.h"
 #include "tensor/roots.h"
+#include "tensor/safetensors_map.h"
 #include "tensor/weight_files.h"
+
+/* Makes each read of a transposed matrix a few kilobytes. */
+#define TRANSPOSED_STRIP_ROWS 1024
 
 struct mu_checkpoint {
     mu_path path;
@@ -42,23 +46,24 @@ static mu_status read_folder(const mu_strings *roots, const char *folder, mu_che
                         folder);
     }
     MU_TRY(status);
-    MU_TRY(mu_expert_map_read(roots, folder, &config, &out->map));
+    MU_TRY(mu_safetensors_map_read(roots, folder, &config, &out->map));
     out->stored = config.manifest;
     return MU_OK;
 }
 
-/* A matrix whose rows are not whole blocks stays as it is. */
-static mu_status plan_quantizing(mu_manifest *manifest) {
-    mu_format target = MU_FORMAT_NONE;
-    MU_TRY(mu_quantized_format(manifest->quantized, &target));
+/* FP8 is held in Q8_0 unless `target` is set. A matrix whose rows are not whole blocks stays in
+ * floats. */
+static mu_status plan_quantizing(const mu_expert_map *map, mu_format target,
+                                 mu_manifest *manifest) {
     for (uint32_t layer = 0; layer < manifest->layers; layer++) {
         for (mu_projection i = MU_GATE; i < MU_PROJECTIONS && manifest->sparse[layer]; i++) {
             uint8_t *format = &manifest->formats[layer][i];
-            if (mu_format_is_quantized(*format))
+            bool fp8 = map->layers[layer].fields[i].coding == MU_CODING_FP8;
+            if (target && mu_format_is_quantized(*format))
                 return MU_ERROR(MU_INVALID_ARGUMENT, "its experts are quantised already, as %s",
                                 mu_formats[*format].name);
-            if (mu_projection_columns(&manifest->shape, i) % MU_RUN == 0)
-                *format = (uint8_t)target;
+            if ((target || fp8) && mu_part_columns(&manifest->shape, i) % MU_RUN == 0)
+                *format = (uint8_t)(target ? target : MU_Q8_0);
         }
     }
     return MU_OK;
@@ -68,6 +73,9 @@ mu_status mu_checkpoint_open(const mu_strings *roots, const char *path, uint32_t
                              mu_checkpoint **out) {
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
     mu_path folder;
+    mu_format target = MU_FORMAT_NONE;
+    if (quantize)
+        MU_TRY(mu_quantized_format(quantize, &target));
     MU_TRY(MU_NEW(checkpoint));
     MU_TRY(mu_locate_trim(path, &folder));
     MU_TRY(mu_roots_folder(roots, folder.text, &folder));
@@ -76,11 +84,11 @@ mu_status mu_checkpoint_open(const mu_strings *roots, const char *path, uint32_t
     checkpoint->stored.quantized = quantize;
     MU_TRY(mu_fingerprint_take(&checkpoint->map, &checkpoint->stored));
     checkpoint->loaded = checkpoint->stored;
-    if (quantize) {
-        MU_TRY(mu_within(plan_quantizing(&checkpoint->loaded), "%s", checkpoint->path.text));
-        /* A host that asks for the floats by their name must not be given these. */
+    MU_TRY(mu_within(plan_quantizing(&checkpoint->map, target, &checkpoint->loaded), "%s",
+                     checkpoint->path.text));
+    /* A host that asks for the floats by their name must not be given these. */
+    if (quantize)
         mu_text_append(checkpoint->name.text, sizeof checkpoint->name.text, "-q%u", quantize);
-    }
     /* A big model's JSON took tens of megabytes in small blocks, which malloc would keep. */
     malloc_trim(0);
     *out = MU_TAKE(checkpoint);
@@ -105,6 +113,19 @@ const char *mu_checkpoint_name(const mu_checkpoint *checkpoint) {
     return checkpoint->name.text;
 }
 
+bool mu_checkpoint_has_fp8(const mu_checkpoint *checkpoint) {
+    for (size_t layer = 0; layer < checkpoint->map.layer_count; layer++)
+        for (size_t i = 0; i < MU_PROJECTIONS; i++)
+            if (checkpoint->map.layers[layer].fields[i].coding == MU_CODING_FP8)
+                return true;
+    return false;
+}
+
+uint32_t mu_checkpoint_strip_rows(const mu_checkpoint *checkpoint, uint32_t layer) {
+    const mu_grid *gate = &checkpoint->map.layers[layer].fields[MU_GATE].grid;
+    return mu_grid_is_transposed(gate) ? TRANSPOSED_STRIP_ROWS : 1;
+}
+
 static mu_status check_expert(const mu_manifest *manifest, uint32_t layer, uint32_t expert) {
     if (layer >= manifest->layers)
         return MU_ERROR(MU_INVALID_ARGUMENT, "unknown layer %u: the model has %u", layer,
@@ -117,32 +138,24 @@ static mu_status check_expert(const mu_manifest *manifest, uint32_t layer, uint3
     return MU_OK;
 }
 
-static mu_status read_quantizing(mu_matrix_place at, size_t size, mu_dtype from, mu_format to,
-                                 void *out) {
-    MU_SCOPED(mu_free_drop) char *values = NULL;
-    MU_TRY(MU_NEW_ARRAY(values, size));
-    MU_TRY(mu_shard_read(at.shard, at.offset, size, values));
-    return mu_quantize(from, values, size / mu_dtype_lookup(from)->bytes, to, out);
-}
-
 mu_status mu_checkpoint_read(const mu_checkpoint *checkpoint, uint32_t layer, uint32_t expert,
-                             mu_projection projection, uint32_t first_row, uint32_t row_count,
-                             void *out) {
+                             mu_part part, uint32_t first_row, uint32_t row_count, void *out) {
     const mu_manifest *manifest = mu_checkpoint_manifest(checkpoint);
     MU_TRY(check_expert(manifest, layer, expert));
-    if ((unsigned)projection >= MU_PROJECTIONS)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "unknown projection %u", (unsigned)projection);
-    uint32_t rows = mu_projection_rows(&manifest->shape, projection);
+    if ((unsigned)part >= mu_part_count(&manifest->shape))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "these experts have no part %u", (unsigned)part);
+    uint32_t rows = mu_part_rows(&manifest->shape, part);
     if (first_row > rows || row_count > rows - first_row)
         return MU_ERROR(MU_OUT_OF_RANGE, "%u rows from row %u do not fit a matrix of %u", row_count,
                         first_row, rows);
+    const mu_layer_map *map = &checkpoint->map.layers[layer];
     mu_expert_shape stored = mu_layer_shape(&checkpoint->stored, layer);
-    uint64_t row_bytes = mu_stored_row_bytes(&stored, projection);
-    size_t size = (size_t)(row_count * row_bytes);
-    mu_matrix_place at = checkpoint->map.layers[layer][expert].matrices[projection];
-    at.offset += first_row * row_bytes;
-    mu_format from = stored.formats[projection];
-    mu_format to = manifest->formats[layer][projection];
-    return from == to ? mu_shard_read(at.shard, at.offset, size, out)
-                      : read_quantizing(at, size, (mu_dtype)from, to, out);
+    if (mu_part_is_bias(part) || stored.formats[part] == manifest->formats[layer][part])
+        return mu_decode_rows(map, expert, part, first_row, row_count, out);
+    MU_SCOPED(mu_free_drop) char *values = NULL;
+    MU_TRY(MU_NEW_ARRAY(values, row_count * mu_stored_row_bytes(&stored, part)));
+    MU_TRY(mu_decode_rows(map, expert, part, first_row, row_count, values));
+    return mu_quantize((mu_dtype)stored.formats[part], values,
+                       (size_t)row_count * mu_part_columns(&stored, part),
+                       manifest->formats[layer][part], out);
 }

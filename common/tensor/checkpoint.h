@@ -26,9 +26,15 @@ const char *mu_checkpoint_path(const mu_checkpoint *checkpoint);
  * that is quantised while loading ends in "-q8" or "-q4". */
 const char *mu_checkpoint_name(const mu_checkpoint *checkpoint);
 
-/* Reads `row_count` rows of one matrix from `first_row` on, in the manifest's format. */
+/* The manifest has the formats that FP8 is turned into. */
+bool mu_checkpoint_has_fp8(const mu_checkpoint *checkpoint);
+
+/* The fewest rows of a sparse layer that are worth a read. */
+uint32_t mu_checkpoint_strip_rows(const mu_checkpoint *checkpoint, uint32_t layer);
+
+/* Reads `row_count` rows of one part from `first_row` on, in the manifest's format. */
 MU_MUST_USE mu_status mu_checkpoint_read(const mu_checkpoint *checkpoint, uint32_t layer,
-                                         uint32_t expert, mu_projection projection,
-                                         uint32_t first_row, uint32_t row_count, void *out);
+                                         uint32_t expert, mu_part part, uint32_t first_row,
+                                         uint32_t row_count, void *out);
 
 #endif

@@ -11,6 +11,7 @@
 typedef struct mu_config {
     const mu_family *family;
     mu_manifest manifest;       /* all but the formats and the fingerprint */
+    uint32_t fp8_block[2];      /* the rows and the columns that share a scale, if it has FP8 */
     char weights[NAME_MAX + 1]; /* the file of weights or the index, if the config names one */
 } mu_config;
 

@@ -7,38 +7,67 @@
 #include "base/text.h"
 
 static const mu_layout mixtral = {{
-    {"block_sparse_moe.experts.#.w1.weight", MU_GATE, 1},
-    {"block_sparse_moe.experts.#.w3.weight", MU_UP, 1},
-    {"block_sparse_moe.experts.#.w2.weight", MU_DOWN, 1},
+    {"block_sparse_moe.experts.#.w1.weight", MU_GATE, {.matrices = 1}},
+    {"block_sparse_moe.experts.#.w3.weight", MU_UP, {.matrices = 1}},
+    {"block_sparse_moe.experts.#.w2.weight", MU_DOWN, {.matrices = 1}},
 }};
 
 static const mu_layout separate = {{
-    {"mlp.experts.#.gate_proj.weight", MU_GATE, 1},
-    {"mlp.experts.#.up_proj.weight", MU_UP, 1},
-    {"mlp.experts.#.down_proj.weight", MU_DOWN, 1},
+    {"mlp.experts.#.gate_proj.weight", MU_GATE, {.matrices = 1}},
+    {"mlp.experts.#.up_proj.weight", MU_UP, {.matrices = 1}},
+    {"mlp.experts.#.down_proj.weight", MU_DOWN, {.matrices = 1}},
 }};
 
 static const mu_layout fused = {{
-    {"mlp.experts.gate_up_proj", MU_GATE, 2},
-    {"mlp.experts.down_proj", MU_DOWN, 1},
+    {"mlp.experts.gate_up_proj", MU_GATE, {.matrices = 2}},
+    {"mlp.experts.down_proj", MU_DOWN, {.matrices = 1}},
 }};
 
 static const mu_layout granite = {{
-    {"block_sparse_moe.input_linear.weight", MU_GATE, 2},
-    {"block_sparse_moe.output_linear.weight", MU_DOWN, 1},
+    {"block_sparse_moe.input_linear.weight", MU_GATE, {.matrices = 2}},
+    {"block_sparse_moe.output_linear.weight", MU_DOWN, {.matrices = 1}},
 }};
 
 static const mu_layout granite_fused = {{
-    {"block_sparse_moe.experts.gate_up_proj", MU_GATE, 2},
-    {"block_sparse_moe.experts.down_proj", MU_DOWN, 1},
+    {"block_sparse_moe.experts.gate_up_proj", MU_GATE, {.matrices = 2}},
+    {"block_sparse_moe.experts.down_proj", MU_DOWN, {.matrices = 1}},
 }};
 
+static const mu_layout llama4 = {{
+    {"feed_forward.experts.gate_up_proj", MU_GATE, {2, .transposed = true}},
+    {"feed_forward.experts.down_proj", MU_DOWN, {1, .transposed = true}},
+}};
+
+static const mu_layout gpt_oss = {{
+    {"mlp.experts.gate_up_proj", MU_GATE, {2, .interleaved = true, .transposed = true}},
+    {"mlp.experts.down_proj", MU_DOWN, {1, .transposed = true}},
+}};
+
+#define WIDE "intermediate_size"
+#define NARROW "moe_intermediate_size"
+
+/* A type that ends in "_text" is a language model that was saved without its vision tower. */
 static const mu_family families[] = {
-    {"granitemoe", "intermediate_size", MU_SPARSE_ALWAYS, {&granite, &granite_fused}},
-    {"mixtral", "intermediate_size", MU_SPARSE_ALWAYS, {&mixtral, &fused}},
-    {"olmoe", "intermediate_size", MU_SPARSE_ALWAYS, {&separate, &fused}},
-    {"qwen2_moe", "moe_intermediate_size", MU_SPARSE_BY_STEP, {&separate, &fused}},
-    {"qwen3_moe", "moe_intermediate_size", MU_SPARSE_BY_STEP, {&separate, &fused}},
+    {"deepseek_v2", "deepseek2", NARROW, {&separate, &fused}, .sparsity = MU_SPARSE_AFTER_FIRST},
+    {"deepseek_v3", NULL, NARROW, {&separate, &fused}, .sparsity = MU_SPARSE_AFTER_FIRST},
+    {"glm4_moe", "glm4moe", NARROW, {&separate, &fused}, .sparsity = MU_SPARSE_AFTER_FIRST},
+    {"glm4_moe_lite", NULL, NARROW, {&separate, &fused}, .sparsity = MU_SPARSE_BY_TYPE},
+    {"gpt_oss",
+     "gpt-oss",
+     WIDE,
+     {&gpt_oss},
+     .traits = {.activation = MU_ACTIVATION_CLAMPED, .biased = true}},
+    {"granitemoe", "granitemoe", WIDE, {&granite, &granite_fused}, .sparsity = MU_SPARSE_ALWAYS},
+    {"llama4", "llama4", WIDE, {&llama4}, MU_SPARSE_BY_INTERLEAVE, {.weighs_input = true}},
+    {"llama4_text", NULL, WIDE, {&llama4}, MU_SPARSE_BY_INTERLEAVE, {.weighs_input = true}},
+    {"mixtral", "llama", WIDE, {&mixtral, &fused}, .sparsity = MU_SPARSE_ALWAYS},
+    {"olmoe", "olmoe", WIDE, {&separate, &fused}, .sparsity = MU_SPARSE_ALWAYS},
+    {"phimoe", "phimoe", WIDE, {&mixtral, &fused}, .sparsity = MU_SPARSE_ALWAYS},
+    {"qwen2_moe", "qwen2moe", NARROW, {&separate, &fused}, .sparsity = MU_SPARSE_BY_STEP},
+    {"qwen3_5_moe", "qwen35moe", NARROW, {&fused, &separate}, .sparsity = MU_SPARSE_ALWAYS},
+    {"qwen3_5_moe_text", NULL, NARROW, {&fused, &separate}, .sparsity = MU_SPARSE_ALWAYS},
+    {"qwen3_moe", "qwen3moe", NARROW, {&separate, &fused}, .sparsity = MU_SPARSE_BY_STEP},
+    {"qwen3_next", "qwen3next", NARROW, {&separate, &fused}, .sparsity = MU_SPARSE_BY_STEP},
 };
 
 mu_status mu_family_list(mu_strings *model_types) {
@@ -60,6 +89,21 @@ mu_status mu_family_find(const char *model_type, const mu_family **out) {
                     model_type, mu_format_list(known.items, known.count).text);
 }
 
+mu_status mu_family_find_gguf(const char *architecture, const mu_family **out) {
+    MU_SCOPED(mu_strings_clear) mu_strings known = {0};
+    for (const mu_family *family = families; family < families + MU_COUNT(families); family++) {
+        if (!family->architecture)
+            continue;
+        if (mu_text_equal(architecture, family->architecture)) {
+            *out = family;
+            return MU_OK;
+        }
+        MU_TRY(mu_strings_add(&known, family->architecture));
+    }
+    return MU_ERROR(MU_UNIMPLEMENTED, "unknown architecture '%s'; the known ones are %s",
+                    architecture, mu_format_list(known.items, known.count).text);
+}
+
 const char *mu_skip_pattern(const char *text, const char *pattern, uint64_t *number) {
     for (; *pattern; pattern++) {
         if (*pattern == '#' && isdigit((unsigned char)*text)) {
@@ -73,25 +117,29 @@ const char *mu_skip_pattern(const char *text, const char *pattern, uint64_t *num
     return text;
 }
 
-static bool find_role(const mu_layout *layout, const char *name, mu_tensor_place *out) {
+static const char *find_role(const mu_layout *layout, const char *name, mu_tensor_place *out) {
     for (size_t i = 0; layout && i < MU_COUNT(layout->roles) && layout->roles[i].name; i++) {
         out->role = &layout->roles[i];
         out->expert = 0;
-        const char *rest = mu_skip_pattern(name, out->role->name, &out->expert);
-        if (rest && !*rest) {
-            out->stacked = !strchr(out->role->name, '#');
-            return true;
-        }
+        out->stacked = !strchr(out->role->name, '#');
+        const char *suffix = mu_skip_pattern(name, out->role->name, &out->expert);
+        if (suffix)
+            return suffix;
     }
-    return false;
+    return NULL;
 }
 
-bool mu_family_place(const mu_family *family, const char *tensor_name, mu_tensor_place *out) {
-    const char *rest = mu_skip_pattern(tensor_name, "model.layers.#.", &out->layer);
-    if (!rest) /* A model that was saved without its head has no "model.". */
-        rest = mu_skip_pattern(tensor_name, "layers.#.", &out->layer);
-    for (size_t i = 0; rest && i < MU_COUNT(family->layouts); i++)
-        if (find_role(family->layouts[i], rest, out))
-            return true;
-    return false;
+const char *mu_family_place(const mu_family *family, const char *tensor_name,
+                            mu_tensor_place *out) {
+    /* Of a whole model, of one without its head, and of those with a vision tower. */
+    static const char *const prefixes[] = {"model.layers.#.", "layers.#.",
+                                           "model.language_model.layers.#.",
+                                           "language_model.model.layers.#."};
+    const char *rest = NULL;
+    const char *suffix = NULL;
+    for (size_t i = 0; !rest && i < MU_COUNT(prefixes); i++)
+        rest = mu_skip_pattern(tensor_name, prefixes[i], &out->layer);
+    for (size_t i = 0; rest && !suffix && i < MU_COUNT(family->layouts); i++)
+        suffix = find_role(family->layouts[i], rest, out);
+    return suffix;
 }

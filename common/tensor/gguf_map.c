@@ -8,22 +8,12 @@
 #include "tensor/gguf.h"
 #include "tensor/gguf_names.h"
 
-/* The experts of all of these use SiLU. */
-static const struct {
-    const char *name, *model_type;
-} architectures[] = {
-    {"deepseek2", "deepseek_v2"}, {"glm4moe", "glm4_moe"},      {"granitemoe", "granitemoe"},
-    {"llama", "mixtral"},         {"olmoe", "olmoe"},           {"phimoe", "phimoe"},
-    {"qwen2moe", "qwen2_moe"},    {"qwen35moe", "qwen3_5_moe"}, {"qwen3moe", "qwen3_moe"},
-    {"qwen3next", "qwen3_next"},
-};
-
-/* What follows "blk.N.". Each stacks all of a layer's experts. */
+/* What follows "blk.N.", before ".weight" or ".bias". Each stacks all of a layer's experts. */
 static const mu_tensor_role roles[] = {
-    {"ffn_gate_exps.weight", MU_GATE, 1},
-    {"ffn_up_exps.weight", MU_UP, 1},
-    {"ffn_down_exps.weight", MU_DOWN, 1},
-    {"ffn_gate_up_exps.weight", MU_GATE, 2},
+    {"ffn_gate_exps", MU_GATE, {.matrices = 1}},
+    {"ffn_up_exps", MU_UP, {.matrices = 1}},
+    {"ffn_down_exps", MU_DOWN, {.matrices = 1}},
+    {"ffn_gate_up_exps", MU_GATE, {.matrices = 2}},
 };
 
 typedef struct survey {
@@ -33,25 +23,6 @@ typedef struct survey {
     mu_manifest *manifest;
     mu_expert_map *map;
 } survey;
-
-mu_status mu_gguf_list_model_types(mu_strings *model_types) {
-    for (size_t i = 0; i < MU_COUNT(architectures); i++)
-        MU_TRY(mu_strings_add_unique(model_types, architectures[i].model_type));
-    return MU_OK;
-}
-
-static mu_status identify(const char *architecture, mu_manifest *out) {
-    mu_list_text known = {""};
-    for (size_t i = 0; i < MU_COUNT(architectures); i++) {
-        if (mu_text_equal(architecture, architectures[i].name)) {
-            MU_SET_TEXT(out->model_type, architectures[i].model_type);
-            return MU_OK;
-        }
-        mu_text_append(known.text, sizeof known.text, "%s%s", i ? ", " : "", architectures[i].name);
-    }
-    return MU_ERROR(MU_UNIMPLEMENTED, "unknown architecture '%s'; the known ones are %s",
-                    architecture, known.text);
-}
 
 static mu_status read_size(const mu_gguf *file, const char *architecture, const char *name,
                            uint32_t least, uint32_t most, uint32_t *out) {
@@ -64,7 +35,10 @@ static mu_status read_settings(const mu_gguf *file, mu_manifest *out) {
     char name[64];
     uint32_t predictors = 0;
     MU_TRY(mu_gguf_text(file, "general.architecture", name, sizeof name));
-    MU_TRY(identify(name, out));
+    const mu_family *family = NULL;
+    MU_TRY(mu_family_find_gguf(name, &family));
+    MU_SET_TEXT(out->model_type, family->model_type);
+    out->shape = family->traits;
     MU_TRY(read_size(file, name, "expert_count", 0, MU_MAX_EXPERTS, &out->experts));
     if (out->experts == 0)
         return MU_ERROR(MU_INVALID_ARGUMENT, "it is a dense model, which has no experts");
@@ -72,21 +46,22 @@ static mu_status read_settings(const mu_gguf *file, mu_manifest *out) {
     MU_TRY(read_size(file, name, "block_count", 1, MU_MAX_LAYERS, &out->layers));
     MU_TRY(read_size(file, name, "nextn_predict_layers", 0, out->layers - 1, &predictors));
     out->layers -= predictors;
-    out->shape.activation = MU_ACTIVATION_SILU;
     return MU_OK;
 }
 
-/* The first tensor tells the inner size, which architectures keep under different keys. */
-static mu_status check_shape(const mu_gguf_tensor *tensor, const mu_tensor_role *role,
+/* The first tensor that has it tells the inner size, which architectures keep under different
+ * keys. A bias is a matrix without the axis of its columns. */
+static mu_status check_shape(const mu_gguf_tensor *tensor, mu_part part, uint32_t matrices,
                              mu_manifest *manifest) {
     mu_expert_shape *shape = &manifest->shape;
-    uint64_t inner =
-        role->first == MU_DOWN ? tensor->shape[0] : tensor->shape[1] / role->projections;
-    if (shape->inner == 0)
+    bool bias = mu_part_is_bias(part);
+    uint64_t inner = part == MU_DOWN ? tensor->shape[0] : tensor->shape[!bias] / matrices;
+    if (shape->inner == 0 && part != MU_DOWN_BIAS)
         shape->inner = (uint32_t)MU_MAX(MU_MIN(inner, (uint64_t)MU_MAX_WIDTH), 1);
-    const uint64_t expected[MU_GGUF_RANK] = {
-        mu_projection_columns(shape, role->first),
-        (uint64_t)mu_projection_rows(shape, role->first) * role->projections, manifest->experts, 1};
+    const uint64_t axes[MU_GGUF_RANK + 1] = {mu_part_columns(shape, part),
+                                             (uint64_t)mu_part_rows(shape, part) * matrices,
+                                             manifest->experts, 1, 1};
+    const uint64_t *expected = axes + bias;
     for (size_t i = 0; i < MU_GGUF_RANK; i++)
         if (tensor->shape[i] != expected[i])
             return MU_ERROR(MU_INVALID_ARGUMENT,
@@ -101,17 +76,29 @@ static mu_status add_tensor(const survey *self, const mu_shard *shard,
     const char *rest = mu_skip_pattern(tensor->name, "blk.#.", &place.layer);
     if (!rest || place.layer >= self->manifest->layers || !strstr(rest, "_exps."))
         return MU_OK;
-    for (size_t i = 0; i < MU_COUNT(roles); i++)
-        if (mu_text_equal(rest, roles[i].name))
-            place.role = &roles[i];
-    if (!place.role)
-        return MU_ERROR(MU_UNIMPLEMENTED, "experts may have only gate, up and down weights");
-    mu_format format = MU_FORMAT_NONE;
-    MU_TRY(mu_gguf_format(tensor->type, &format));
-    MU_TRY(check_shape(tensor, place.role, self->manifest));
+    const char *suffix = NULL;
+    for (size_t i = 0; !suffix && i < MU_COUNT(roles); i++) {
+        place.role = &roles[i];
+        suffix = mu_skip_pattern(rest, roles[i].name, &place.expert);
+    }
+    bool bias = suffix && mu_text_equal(suffix, ".bias");
+    if (!suffix || !(bias || mu_text_equal(suffix, ".weight")))
+        return MU_ERROR(MU_UNIMPLEMENTED,
+                        "experts may have only gate, up and down weights, and their biases");
+    mu_part part = place.role->first + (bias ? MU_GATE_BIAS : MU_GATE);
+    mu_field field = {0};
+    MU_TRY(mu_gguf_format(tensor->type, &field.format));
+    if (bias && mu_format_is_quantized(field.format))
+        return MU_ERROR(MU_UNIMPLEMENTED, "a bias may not be quantised");
+    MU_TRY(check_shape(tensor, part, place.role->weave.matrices, self->manifest));
+    const mu_expert_shape *shape = &self->manifest->shape;
+    const mu_format_info *format = &mu_formats[field.format];
+    field.grid =
+        mu_grid_of(mu_part_rows(shape, part), mu_part_columns(shape, part) / format->block_values,
+                   format->block_bytes, place.role->weave);
     self->manifest->sparse[place.layer] = true;
-    return mu_expert_map_add(self->map, self->manifest, &place, format,
-                             (mu_matrix_place){shard, tensor->offset});
+    return mu_expert_map_add(self->map, self->manifest, &place, part, field,
+                             (mu_place){shard, tensor->offset});
 }
 
 static mu_status check_numbering(const mu_gguf *file, uint32_t index, uint32_t named_parts) {
@@ -155,12 +142,14 @@ mu_status mu_gguf_map_read(const mu_strings *roots, const char *folder, const ch
     for (uint32_t index = 0; index < out->shard_count; index++)
         MU_TRY(read_part(&self, index));
     if (manifest->shape.inner == 0)
-        return MU_ERROR(MU_NOT_FOUND,
-                        "%s has no tensor like blk.0.%s; if it is from before 2024-04, convert it "
-                        "again",
-                        out->shards[0].name, roles[0].name);
+        return MU_ERROR(
+            MU_NOT_FOUND,
+            "%s has no tensor like blk.0.%s.weight; if it is from before 2024-04, convert it "
+            "again",
+            out->shards[0].name, roles[0].name);
     for (uint32_t layer = 0; layer < manifest->layers; layer++)
         if (manifest->sparse[layer])
-            MU_TRY(mu_within(mu_expert_map_check(out, manifest, layer), "%s", out->shards[0].name));
+            MU_TRY(
+                mu_within(mu_expert_map_complete(out, layer, manifest), "%s", out->shards[0].name));
     return MU_OK;
 }

@@ -9,7 +9,4 @@
 MU_MUST_USE mu_status mu_gguf_map_read(const mu_strings *roots, const char *folder,
                                        const char *name, mu_manifest *manifest, mu_expert_map *out);
 
-/* Adds transformers' model_type for each architecture that can be read, unless it is there. */
-MU_MUST_USE mu_status mu_gguf_list_model_types(mu_strings *model_types);
-
 #endif

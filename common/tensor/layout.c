@@ -37,7 +37,7 @@ static mu_status describe(const mu_tensor *tensor, mu_slot *out) {
 mu_status mu_layout_add(mu_layout *layout, const mu_tensor *tensor) {
     const char *name = tensor->name ? tensor->name : "";
     if (!*name || strlen(name) > MU_MAX_TENSOR_NAME || !mu_text_is_printable(name) ||
-        mu_text_equal(name, "__metadata__"))
+        mu_text_equal(name, MU_SAFETENSORS_METADATA))
         return MU_ERROR(MU_INVALID_ARGUMENT,
                         "'%.120s' is not a tensor's name: use 1 to %d bytes of UTF-8 with no "
                         "control characters",

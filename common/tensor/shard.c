@@ -64,10 +64,17 @@ mu_status mu_shard_open(const mu_shard *shard, int *fd) {
     return MU_OK;
 }
 
-mu_status mu_shard_read(const mu_shard *shard, uint64_t offset, size_t size, void *out) {
+mu_status mu_shard_gather(const mu_shard *shard, mu_pieces pieces, void *out) {
     MU_SCOPED(mu_fd_drop) int fd = -1;
     MU_TRY(mu_shard_open(shard, &fd));
-    MU_TRY(mu_within(mu_file_read_at(fd, offset, size, out), "%s", shard->name));
+    for (size_t i = 0; i < pieces.count; i++)
+        MU_TRY(mu_within(mu_file_read_at(fd, pieces.offset + i * pieces.step, pieces.size,
+                                         (char *)out + i * pieces.size),
+                         "%s", shard->name));
     /* A writer may have started during the read. */
     return check_unchanged(shard, fd);
+}
+
+mu_status mu_shard_read(const mu_shard *shard, uint64_t offset, size_t size, void *out) {
+    return mu_shard_gather(shard, (mu_pieces){.offset = offset, .size = size, .count = 1}, out);
 }

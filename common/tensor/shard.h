@@ -24,8 +24,15 @@ MU_MUST_USE mu_status mu_shard_find(const mu_strings *roots, const char *folder,
                                     mu_shard *out, int *fd);
 void mu_shard_clear(mu_shard *shard);
 
-/* Both are DATA_LOSS if the file has changed since it was found. The caller closes `*fd`. */
+/* Ranges of one size, at even steps. */
+typedef struct mu_pieces {
+    uint64_t offset, step;
+    size_t size, count;
+} mu_pieces;
+
+/* All are DATA_LOSS if the file has changed since it was found. The caller closes `*fd`. */
 MU_MUST_USE mu_status mu_shard_open(const mu_shard *shard, int *fd);
 MU_MUST_USE mu_status mu_shard_read(const mu_shard *shard, uint64_t offset, size_t size, void *out);
+MU_MUST_USE mu_status mu_shard_gather(const mu_shard *shard, mu_pieces pieces, void *out);
 
 #endif

@@ -6,13 +6,13 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "tensor/gguf_names.h"
 #include "tensor/json.h"
 
 #define INDEX_FILE "model.safetensors.index.json"
 
 /* What llama.cpp's tools leave beside a model. */
 #define GGUF_SIDE_FILES "*mmproj*|*imatrix*|mtp-*|dflash-*|dspark-*|eagle3-*"
-#define GGUF_LATER_PARTS "*-@(0000[2-9]|*(0)[1-9]+([0-9]))-of-+([0-9])"
 
 enum {
     MAX_INDEX_BYTES = 64 << 20
@@ -25,12 +25,17 @@ typedef struct matches {
     char last[NAME_MAX + 1];
 } matches;
 
-/* `pattern` is a shell's, with its extensions. */
+static bool is_later_part(const char *name) {
+    return mu_is_gguf_name(name) && !mu_is_first_gguf_name(name);
+}
+
+/* `pattern` is a shell's, with its extensions. A split GGUF model counts once. */
 static matches find_files(const char *folder, const char *pattern) {
     matches found = {0};
     MU_SCOPED(DIR_drop) DIR *listing = opendir(folder);
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
-        if (fnmatch(pattern, entry->d_name, FNM_EXTMATCH | FNM_PERIOD) == 0) {
+        if (fnmatch(pattern, entry->d_name, FNM_EXTMATCH | FNM_PERIOD) == 0 &&
+            !is_later_part(entry->d_name)) {
             MU_SET_TEXT(found.last, entry->d_name);
             found.count++;
         }
@@ -38,9 +43,13 @@ static matches find_files(const char *folder, const char *pattern) {
     return found;
 }
 
+static bool has_safetensors(const char *folder) {
+    return find_files(folder, "*.safetensors").count > 0;
+}
+
 mu_status mu_weight_files_check_format(const char *folder) {
     matches found = find_files(folder, "@(pytorch_model*.bin|*.pt|*.pth)");
-    if (found.count == 0 || find_files(folder, "*.safetensors").count > 0)
+    if (found.count == 0 || has_safetensors(folder))
         return MU_OK;
     return MU_ERROR(MU_UNIMPLEMENTED,
                     "%s has weights in %.80s, but only safetensors and GGUF can be read; convert "
@@ -50,8 +59,8 @@ mu_status mu_weight_files_check_format(const char *folder) {
 
 mu_status mu_weight_files_find_gguf(const char *folder, mu_path *out) {
     matches found = {0};
-    if (find_files(folder, "*.safetensors").count == 0)
-        found = find_files(folder, "!(" GGUF_SIDE_FILES "|" GGUF_LATER_PARTS ").gguf");
+    if (!has_safetensors(folder))
+        found = find_files(folder, "!(" GGUF_SIDE_FILES ").gguf");
     if (found.count > 1)
         return MU_ERROR(MU_INVALID_ARGUMENT, "%s has %zu GGUF models, such as %.80s; name one",
                         folder, found.count, found.last);

@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "rpc/protocol.h"
 #include "services.h"
-#include "tensor/catalog.h"
+#include "tensor/family.h"
 #include "trust/key.h"
 
 #define DIAL_BACK_TIMEOUT (4 * MU_SECOND)
@@ -234,7 +234,7 @@ mu_status mu_membership_serve(const mu_members *members, mu_time heartbeat_timeo
         .watch.fire = watch_for_silence,
     };
     mu_list_init(&membership->greetings);
-    MU_TRY(mu_catalog_model_types(&membership->model_types));
+    MU_TRY(mu_family_list(&membership->model_types));
     mu_rpc_coordinator_hello_serve(members->server, serve_hello, membership);
     mu_rpc_coordinator_heartbeat_serve(members->server, serve_heartbeat, membership);
     mu_rpc_coordinator_pause_worker_serve(members->server, serve_pause, membership);

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import os
 import signal
+import sys
 
 import numpy as np
 import pytest
+from hosts import COMMON, FAMILIES
 
 import muster
 from checkpoints import Checkpoint
@@ -104,3 +106,67 @@ def frozen():
             os.kill(pid, signal.SIGCONT)
 
     return frozen
+
+
+# These are fixtures so that a run without the heavy tests does not import them.
+@pytest.fixture(scope="module")
+def torch():
+    import muster.transformers  # noqa: F401  (first, as it sets how torch's idle threads wait)
+
+    return sys.modules["torch"]
+
+
+@pytest.fixture(scope="module")
+def transformers(torch):
+    return sys.modules["transformers"]
+
+
+@pytest.fixture(scope="module")
+def save(torch, transformers):
+    """Has transformers save a model with random weights."""
+
+    def save(folder, family="mixtral", dtype="float32", seed=0, saving=None, **fields):
+        torch.manual_seed(seed)
+        config = transformers.AutoConfig.for_model(family, **COMMON | FAMILIES[family] | fields)
+        model = transformers.AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))
+        for name, parameter in model.named_parameters():
+            if name.endswith("_proj_bias"):  # large enough to reach gpt-oss's clamps
+                parameter.data.normal_(std=4)
+        model.save_pretrained(folder, **saving or {})
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def alone(transformers):
+    def load(folder, **options):
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            folder, experts_implementation="eager", **options
+        )
+
+    return load
+
+
+@pytest.fixture(scope="module")
+def tokens(torch):
+    return torch.randint(3, 97, (2, 23), generator=torch.Generator().manual_seed(1))
+
+
+@pytest.fixture(scope="module")
+def error(torch, tokens):
+    """The largest difference between two models' logits, relative to the largest logit."""
+
+    def error(model, reference):
+        with torch.no_grad():
+            got, expected = model(tokens).logits.float(), reference(tokens).logits.float()
+        return float((got - expected).abs().max() / expected.abs().max())
+
+    return error
+
+
+@pytest.fixture
+def load(cluster):
+    return lambda name, **options: muster.transformers.from_pretrained(
+        name, **{"cluster": cluster} | options
+    )

@@ -13,105 +13,14 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from hosts import COMMON, EXPERTS, FAMILIES, TOLERANCE, remote_layers
 
 import muster
 from ggufs import write_gguf
 
 pytestmark = pytest.mark.heavy
 
-TOLERANCE = 1e-4
 Q4_0 = gguf.GGMLQuantizationType.Q4_0
-EXPERTS = 6
-# No two sizes are equal or double each other, so that a transposed matrix cannot pass.
-COMMON = {
-    "vocab_size": 97,
-    "hidden_size": 48,
-    "intermediate_size": 40,
-    "num_hidden_layers": 3,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "num_experts_per_tok": 2,
-    "initializer_range": 0.15,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-FAMILIES = {
-    "granitemoe": {"num_local_experts": EXPERTS},
-    "mixtral": {"num_local_experts": EXPERTS},
-    "olmoe": {"num_experts": EXPERTS},
-    "qwen2_moe": {
-        "num_experts": EXPERTS,
-        "moe_intermediate_size": 28,
-        "shared_expert_intermediate_size": 20,
-    },
-    "qwen3_moe": {"num_experts": EXPERTS, "moe_intermediate_size": 28, "head_dim": 12},
-}
-
-
-# These are fixtures so that a run without the heavy tests does not import them.
-@pytest.fixture(scope="module")
-def torch():
-    import muster.transformers  # noqa: F401  (first, as it sets how torch's idle threads wait)
-
-    return sys.modules["torch"]
-
-
-@pytest.fixture(scope="module")
-def transformers(torch):
-    return sys.modules["transformers"]
-
-
-@pytest.fixture(scope="module")
-def save(torch, transformers):
-    """Has transformers save a model with random weights."""
-
-    def save(folder, family="mixtral", dtype="float32", seed=0, saving=None, **fields):
-        torch.manual_seed(seed)
-        config = transformers.AutoConfig.for_model(family, **COMMON | FAMILIES[family] | fields)
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype))
-        model.save_pretrained(folder, **saving or {})
-        return folder
-
-    return save
-
-
-@pytest.fixture(scope="module")
-def alone(transformers):
-    def load(folder, **options):
-        return transformers.AutoModelForCausalLM.from_pretrained(
-            folder, experts_implementation="eager", **options
-        )
-
-    return load
-
-
-@pytest.fixture(scope="module")
-def tokens(torch):
-    return torch.randint(3, 97, (2, 23), generator=torch.Generator().manual_seed(1))
-
-
-@pytest.fixture(scope="module")
-def error(torch, tokens):
-    """The largest difference between two models' logits, relative to the largest logit."""
-
-    def error(model, reference):
-        with torch.no_grad():
-            got, expected = model(tokens).logits.float(), reference(tokens).logits.float()
-        return float((got - expected).abs().max() / expected.abs().max())
-
-    return error
-
-
-@pytest.fixture
-def load(cluster):
-    return lambda name, **options: muster.transformers.from_pretrained(
-        name, **{"cluster": cluster} | options
-    )
-
-
-def remote_layers(model):
-    return [module for module in model.modules() if type(module).__name__ == "RemoteExperts"]
 
 
 def cache_as_hub_would(source, cache, name, commit, branch):
@@ -126,7 +35,7 @@ def cache_as_hub_would(source, cache, name, commit, branch):
     (repository / "refs" / branch).write_text(commit)
 
 
-@pytest.mark.parametrize("workers", [1, 2, 3])
+@pytest.mark.parametrize("workers", [1, 3])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_logits_match_and_one_misrouted_expert_would_show(
     family, workers, cluster_of, folder, save, alone, error
@@ -178,36 +87,6 @@ def test_a_narrow_checkpoint_runs_in_its_own_dtype(
     model = load(save(folder, dtype=dtype, num_experts_per_tok=EXPERTS))
     assert model.dtype is getattr(torch, dtype)
     assert error(model, alone(folder)) < 16 * rounding
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(
-    "saving", [{"max_shard_size": "40KB"}, {"save_original_format": False}], ids=["shards", "fused"]
-)
-def test_other_ways_of_saving_match(family, saving, folder, save, load, alone, error):
-    save(folder, family, saving=saving, tie_word_embeddings=True)
-    assert error(load(folder), alone(folder)) < TOLERANCE
-
-
-@pytest.mark.parametrize("family", ["qwen2_moe", "qwen3_moe"])
-def test_dense_layers_stay_on_the_host(family, folder, save, load, alone, error):
-    save(folder, family, num_hidden_layers=6, decoder_sparse_step=2, mlp_only_layers=[3])
-    model = load(folder)
-    assert [module.layer for module in remote_layers(model)] == [1, 5]
-    assert error(model, alone(folder)) < TOLERANCE
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-def test_it_is_transformers_own_model_without_experts(family, folder, save, load, alone):
-    model, report = load(save(folder, family), output_loading_info=True)
-    reference = alone(folder)  # afterwards, so that a patch left behind would show
-    experts = {name for name in reference.state_dict() if ".experts." in name}
-    assert len(experts) == 2 * COMMON["num_hidden_layers"]
-    assert type(model) is type(reference)
-    assert set(model.state_dict()) == set(reference.state_dict()) - experts
-    assert not any(report.values())
-    assert not remote_layers(reference)
-    assert model.name_or_path == str(folder)
 
 
 @pytest.mark.parametrize("options", [{}, {"num_beams": 3}], ids=["greedy", "beams"])

@@ -116,13 +116,13 @@ typedef struct source {
     const mu_shelved_expert *expert;
 } source;
 
-static mu_status read_rows(void *context, mu_projection projection, uint32_t first_row,
-                           uint32_t row_count, void *out) {
+static mu_status read_rows(void *context, mu_part part, uint32_t first_row, uint32_t row_count,
+                           void *out) {
     const source *from = context;
     if (mu_request_is_abandoned(from->reading->load->request))
         return MU_ERROR(MU_CANCELLED, "the load was called off");
     return mu_checkpoint_read(from->reading->checkpoint, from->expert->layer, from->expert->index,
-                              projection, first_row, row_count, out);
+                              part, first_row, row_count, out);
 }
 
 static void read_expert(void *context, size_t index, uint32_t thread) {
@@ -133,8 +133,10 @@ static void read_expert(void *context, size_t index, uint32_t thread) {
     mu_shelved_expert *expert = &wanted->experts[index];
     mu_expert_shape shape =
         mu_layer_shape(mu_checkpoint_manifest(wanted->checkpoint), expert->layer);
-    mu_status status = mu_expert_create(wanted->load->loader->options.compute, &shape, read_rows,
-                                        &(source){wanted, expert}, &expert->expert);
+    mu_expert_source from = {read_rows, &(source){wanted, expert},
+                             mu_checkpoint_strip_rows(wanted->checkpoint, expert->layer)};
+    mu_status status =
+        mu_expert_create(wanted->load->loader->options.compute, &shape, from, &expert->expert);
     if (mu_failed(status) && !atomic_exchange(&wanted->failed, true))
         wanted->failure = mu_within(status, "layer %u expert %u", expert->layer, expert->index);
 }

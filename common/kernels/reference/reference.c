@@ -54,25 +54,25 @@ static float relu(float x) {
     return x < 0 ? 0 : x;
 }
 
-static inline void activate(float (*function)(float), float *gate, const float *up, size_t rows) {
+static float at_most(float limit, float x) {
+    return x > limit ? limit : x;
+}
+
+static float clamped(float x, float up) {
+    x = at_most(MU_CLAMPED_LIMIT, x);
+    up = -at_most(MU_CLAMPED_LIMIT, -at_most(MU_CLAMPED_LIMIT, up));
+    return x / (1 + expf(-MU_CLAMPED_SLOPE * x)) * (up + 1);
+}
+
+static void activate(mu_activation activation, float *gate, const float *up, size_t rows) {
+    static float (*const plain[MU_ACTIVATIONS])(float) = {
+        [MU_ACTIVATION_SILU] = silu,
+        [MU_ACTIVATION_GELU] = gelu,
+        [MU_ACTIVATION_GELU_TANH] = gelu_tanh,
+        [MU_ACTIVATION_RELU] = relu,
+    };
     for (size_t i = 0; i < rows * MU_PANEL; i++)
-        gate[i] = function(gate[i]) * up[i];
-}
-
-static void activate_silu(float *gate, const float *up, size_t rows) {
-    activate(silu, gate, up, rows);
-}
-
-static void activate_gelu(float *gate, const float *up, size_t rows) {
-    activate(gelu, gate, up, rows);
-}
-
-static void activate_gelu_tanh(float *gate, const float *up, size_t rows) {
-    activate(gelu_tanh, gate, up, rows);
-}
-
-static void activate_relu(float *gate, const float *up, size_t rows) {
-    activate(relu, gate, up, rows);
+        gate[i] = plain[activation] ? plain[activation](gate[i]) * up[i] : clamped(gate[i], up[i]);
 }
 
 static void add_scaled(const float *values, float scale, float *sums, size_t count) {
@@ -88,10 +88,7 @@ void mu_reference_install(mu_kernels *kernels) {
     mu_kernels_set_f32_product(kernels, MU_F32, product_of(multiply_f32));
     mu_kernels_set_f32_product(kernels, MU_F16, product_of(multiply_f16));
     mu_kernels_set_f32_product(kernels, MU_BF16, product_of(multiply_bf16));
-    kernels->activate[MU_ACTIVATION_SILU] = activate_silu;
-    kernels->activate[MU_ACTIVATION_GELU] = activate_gelu;
-    kernels->activate[MU_ACTIVATION_GELU_TANH] = activate_gelu_tanh;
-    kernels->activate[MU_ACTIVATION_RELU] = activate_relu;
+    kernels->activate = activate;
     for (mu_dtype dtype = MU_F32; dtype <= MU_BF16; dtype++) {
         kernels->widen[dtype] = mu_dtype_lookup(dtype)->widen;
         kernels->narrow[dtype] = mu_dtype_lookup(dtype)->narrow;

@@ -18,6 +18,9 @@ _CALL_WORK = 10**11
 _CALL_ROWS = 4096
 
 _EXPERTS_NAME = re.compile(r"(?:^|\.)layers\.(\d+)\.\w+\.experts$")
+# GGUF has one name for each of these sets of families, whose experts are alike.
+_KIN = {"deepseek_v3": "deepseek_v2", "glm4_moe_lite": "deepseek_v2"}
+_TRANSPOSED = ("gpt_oss", "llama4")
 _NO_TRAINING = (
     "Muster runs experts for inference only, and no gradient can flow through them: use "
     "model.eval() and torch.no_grad(), or load the model with transformers alone to train it"
@@ -80,11 +83,26 @@ class RemoteExperts(torch.nn.Module):
         return self.model.exec(self.layer, rows, pairs, weights)
 
 
+def _route_llama4(block: Any, hidden_states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Llama-4's own block would give every expert every token, most of them scaled to zero."""
+    rows = hidden_states.reshape(-1, block.hidden_dim)
+    scores, logits = block.router(rows)
+    chosen = logits.topk(block.top_k, dim=1).indices
+    return block.shared_expert(rows) + block.experts(rows, chosen, scores.gather(1, chosen)), logits
+
+
+def _kin_of(model_type: str) -> str:
+    return _KIN.get(model_type, model_type.removesuffix("_text"))
+
+
 def _check_fit(model: Model, model_type: str, experts: dict[int, Any]) -> None:
-    expected: dict[str, object] = {"model_type": model_type, "sparse_layers": sorted(experts)}
+    expected: dict[str, object] = {"sparse_layers": sorted(experts)}
+    if _kin_of(model_type) != _kin_of(model.info["manifest"]["model_type"]):
+        expected = {"model_type": model_type}
     for module in experts.values():
-        sizes = ("experts_per_layer", "hidden_size", "inner_size")
-        expected.update(zip(sizes, module.down_proj.shape, strict=True))
+        count, *sizes = module.down_proj.shape
+        hidden, inner = reversed(sizes) if _kin_of(model_type) in _TRANSPOSED else sizes
+        expected.update(experts_per_layer=count, hidden_size=hidden, inner_size=inner)
     for key, value in expected.items():
         if (loaded := model.info["manifest"][key]) != value:
             raise FailedPreconditionError(
@@ -103,4 +121,7 @@ def replace_experts(host: Any, model: Model) -> None:
     experts = {layer: host.get_submodule(name) for layer, name in names.items()}
     _check_fit(model, host.config.model_type, experts)
     for layer, name in names.items():
-        host.get_submodule(name.removesuffix(".experts")).experts = RemoteExperts(model, layer)
+        block = host.get_submodule(name.removesuffix(".experts"))
+        block.experts = RemoteExperts(model, layer)
+        if _kin_of(host.config.model_type) == "llama4":
+            block.forward = functools.partial(_route_llama4, block)

@@ -1,10 +1,12 @@
 """from_pretrained: the experts to the cluster, and the rest to transformers."""
 
 import contextlib
+import copy
 import os
 import re
 from typing import Any, NoReturn
 
+import torch
 import transformers
 from grpc import StatusCode
 
@@ -19,8 +21,13 @@ from muster._errors import (
 )
 from muster.transformers._checkpoint import Checkpoint, read_json
 from muster.transformers._experts import replace_experts
+from muster.transformers._fp8 import widen_fp8
 
-_FAMILIES = ("granitemoe", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe")
+_FAMILIES = (
+    *("deepseek_v2", "deepseek_v3", "glm4_moe", "glm4_moe_lite", "gpt_oss", "granitemoe"),
+    *("llama4", "llama4_text", "mixtral", "olmoe", "phimoe", "qwen2_moe", "qwen3_5_moe"),
+    *("qwen3_5_moe_text", "qwen3_moe", "qwen3_next"),
+)
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
 # These would give the host other weights than the workers read.
 _REFUSED_OPTIONS = ("gguf_file", "state_dict", "variant")
@@ -28,26 +35,50 @@ _REFUSED_OPTIONS = ("gguf_file", "state_dict", "variant")
 _MODEL_OPTIONS = ("dtype", "torch_dtype", "quantization_config")
 
 
-def _read_config(checkpoint: Checkpoint, options: dict[str, Any]) -> Any:
-    """Takes from `options` those that override the config, as transformers does."""
-    config = options.pop("config", None)
-    if isinstance(config, str | os.PathLike):
-        config = transformers.AutoConfig.from_pretrained(config)
+def _read_fields(checkpoint: Checkpoint) -> dict[str, Any]:
     fields = read_json(checkpoint.folder / "config.json")
-    model_type = fields.get("model_type")
-    if model_type not in _FAMILIES:
+    if (model_type := fields.get("model_type")) not in _FAMILIES:
         raise error_for(
             StatusCode.UNIMPLEMENTED,
             f"{checkpoint.name} is of the model family {model_type!r}; "
             f"the known ones are {', '.join(_FAMILIES)}",
         )
-    if config is not None:
-        return config
-    overrides = {key: options.pop(key) for key in list(options) if key not in _MODEL_OPTIONS}
-    config_class = transformers.CONFIG_MAPPING[model_type]
-    config, unused = config_class.from_dict(fields, return_unused_kwargs=True, **overrides)
-    options.update(unused)
-    return config
+    if model_type not in transformers.CONFIG_MAPPING:
+        raise FailedPreconditionError(
+            f"transformers {transformers.__version__} does not know {model_type}; upgrade it"
+        )
+    return fields
+
+
+def _make_config(fields: dict[str, Any], options: dict[str, Any]) -> Any:
+    """Of the language model alone. Takes from `options` those that override the config, as
+    transformers does."""
+    config = options.pop("config", None)
+    if isinstance(config, str | os.PathLike):
+        config = transformers.AutoConfig.from_pretrained(config)
+    if config is None:
+        overrides = {key: options.pop(key) for key in list(options) if key not in _MODEL_OPTIONS}
+        config_class = transformers.CONFIG_MAPPING[fields["model_type"]]
+        config, unused = config_class.from_dict(fields, return_unused_kwargs=True, **overrides)
+        options.update(unused)
+    text = copy.deepcopy(config.get_text_config())
+    text.dtype = text.dtype or config.dtype
+    # What is quantised is either on the workers, or widened before transformers sees it.
+    vars(text).pop("quantization_config", None)
+    return text
+
+
+def _read_weights(
+    checkpoint: Checkpoint, fields: dict[str, Any], config: Any, options: dict[str, Any]
+) -> dict[str, torch.Tensor]:
+    tensors = checkpoint.read_host_tensors()
+    dtype = options.get("dtype") or options.get("torch_dtype")
+    dtype = getattr(torch, dtype, None) if isinstance(dtype, str) else dtype
+    if not isinstance(dtype, torch.dtype):
+        dtype = config.dtype or torch.bfloat16
+    block = (fields.get("quantization_config") or {}).get("weight_block_size")
+    widen_fp8(tensors, block or [128, 128], dtype)
+    return tensors
 
 
 def _commit(path: str) -> str | None:
@@ -138,7 +169,8 @@ def from_pretrained(
         cluster = cluster or connect()
         model = None if model is None else cluster.model(model)
     checkpoint = Checkpoint(os.fspath(name_or_path), subfolder, hub_options)
-    config = _read_config(checkpoint, kwargs)
+    fields = _read_fields(checkpoint)
+    config = _make_config(fields, kwargs)
     checkpoint.download_weights(experts=model is None)
     if model is None:
         assert cluster is not None
@@ -151,7 +183,8 @@ def from_pretrained(
             if generation_file.exists()
             else transformers.GenerationConfig.from_model_config(config)
         )
-    result = _build_host(config, model, kwargs | {"state_dict": checkpoint.read_host_tensors()})
+    kwargs["state_dict"] = _read_weights(checkpoint, fields, config, kwargs)
+    result = _build_host(config, model, kwargs)
     host = _host_of(result)
     host.name_or_path = host.config.name_or_path = os.fspath(name_or_path)
     host.save_pretrained = _refuse_saving

@@ -80,7 +80,7 @@ static mu_exec_reply compute(const mu_routes *routes, const mu_exec_request *req
     return reply;
 }
 
-static void assert_has_only_its_own(const mu_part *part) {
+static void assert_has_only_its_own(const mu_portion *part) {
     const uint32_t *rows = mu_blob_data(part->request.pair_rows);
     const uint32_t *experts = mu_blob_data(part->request.pair_experts);
     unsigned used = 0;
@@ -105,7 +105,7 @@ TEST(the_merged_parts_equal_the_whole_rounded_once) {
             assert_has_only_its_own(&split.parts[i]);
             MU_SCOPED(mu_exec_reply_clear)
             mu_exec_reply partial = compute(routes, &split.parts[i].request);
-            assert_ok(mu_part_accept(&split.parts[i], &partial.output));
+            assert_ok(mu_portion_accept(&split.parts[i], &partial.output));
         }
         MU_SCOPED(mu_exec_reply_clear) mu_exec_reply merged = {0};
         MU_SCOPED(mu_exec_reply_clear) mu_exec_reply whole = compute(routes, &request);
@@ -140,11 +140,11 @@ TEST(an_output_of_the_wrong_size_or_type_is_not_merged) {
     MU_SCOPED(mu_exec_request_clear) mu_exec_request request = make_request(1, 1, false, &seed);
     MU_SCOPED(mu_split_clear) mu_split split = {0};
     assert_ok(mu_split_plan(routes, &request, &split));
-    assert_fails(mu_part_accept(split.parts, &(mu_exec_tensor){.dtype = MU_F32}), MU_DATA_LOSS,
+    assert_fails(mu_portion_accept(split.parts, &(mu_exec_tensor){.dtype = MU_F32}), MU_DATA_LOSS,
                  "0 bytes");
-    assert_fails(
-        mu_part_accept(split.parts, &(mu_exec_tensor){.dtype = MU_F16, .data = request.rows.data}),
-        MU_DATA_LOSS, "f32");
+    assert_fails(mu_portion_accept(split.parts,
+                                   &(mu_exec_tensor){.dtype = MU_F16, .data = request.rows.data}),
+                 MU_DATA_LOSS, "f32");
 }
 
 TEST(the_limits_hold_to_the_last_row_and_pair) {

@@ -12,7 +12,7 @@ static const mu_dtype dtypes[] = {MU_F32, MU_F16, MU_BF16};
 /* Rows have the weights' type, so that bf16 reaches the kernels that need both. */
 static trial_spec spec_of(uint32_t hidden, uint32_t inner, mu_dtype dtype) {
     return (trial_spec){
-        .shape = {hidden, inner, MU_ALL(dtype), MU_ACTIVATION_SILU},
+        .shape = {hidden, inner, MU_ALL(dtype), .activation = MU_ACTIVATION_SILU},
         .experts = 2,
         .rows = 5,
         .pairs = 9,
@@ -59,9 +59,20 @@ TEST(every_mix_of_types_agrees_with_f64) {
 }
 
 TEST(every_activation_agrees_with_f64) {
-    for (mu_activation kind = MU_ACTIVATION_SILU; kind <= MU_ACTIVATION_RELU; kind++) {
+    for (mu_activation kind = MU_ACTIVATION_SILU; kind < MU_ACTIVATIONS; kind++) {
         trial_spec spec = spec_of(40, 53, MU_F32);
         spec.shape.activation = kind;
+        check_spec(spec);
+    }
+}
+
+TEST(biases_and_weights_on_the_input_agree_with_f64) {
+    for (size_t mix = 0; mix < 8; mix++) {
+        trial_spec spec = spec_of(75, 41, MU_F16);
+        spec.shape.activation = MU_ACTIVATION_CLAMPED;
+        spec.shape.biased = mix & 1;
+        spec.shape.weighs_input = mix & 2;
+        spec.weighted = mix & 4;
         check_spec(spec);
     }
 }
@@ -150,7 +161,7 @@ TEST(more_16_bit_sums_than_the_scratch_holds_agree_with_f64) {
 }
 
 TEST(a_nan_stays_in_its_own_row) {
-    for (size_t mix = 0; mix < 12; mix++) {
+    for (size_t mix = 0; mix < 3 * (size_t)MU_ACTIVATIONS; mix++) {
         trial_spec spec = spec_of(37, 21, dtypes[mix % 3]);
         spec.shape.activation = (mu_activation)(mix / 3);
         spec.weighted = mix % 2;
@@ -209,6 +220,7 @@ int main(void) {
         cmocka_unit_test(every_height_of_tile_and_group_agrees_with_f64),
         cmocka_unit_test(every_mix_of_types_agrees_with_f64),
         cmocka_unit_test(every_activation_agrees_with_f64),
+        cmocka_unit_test(biases_and_weights_on_the_input_agree_with_f64),
         cmocka_unit_test(f32_rows_keep_their_precision_at_a_real_size),
         cmocka_unit_test(the_widest_experts_work),
         cmocka_unit_test(a_repeated_pair_counts_each_time),

@@ -7,7 +7,7 @@
 /* The caller frees the result. */
 double *exact_widen(mu_dtype dtype, const void *values, size_t count);
 
-double exact_activation(mu_activation activation, double x);
+double exact_activation(mu_activation activation, double x, double up);
 
 /* Adds the output of the trial's batch to `out`. */
 void exact_add_batch(const trial *self, double *out);

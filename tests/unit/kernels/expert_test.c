@@ -22,16 +22,19 @@ TEST(a_source_that_fails_at_any_read_gives_its_error) {
     MU_SCOPED(mu_compute_drop) mu_compute *compute = NULL;
     MU_SCOPED(mu_expert_drop) mu_expert *expert = NULL;
     assert_ok(mu_compute_create(1, &compute));
-    mu_expert_shape shape = {300, 200, MU_ALL(MU_F32), MU_ACTIVATION_SILU};
+    mu_expert_shape shape = {300, 200, MU_ALL(MU_F32), .activation = MU_ACTIVATION_SILU};
     size_t reads_left = SIZE_MAX;
-    assert_ok(mu_expert_create(compute, &shape, read_until_failure, &reads_left, &expert));
+    assert_ok(mu_expert_create(
+        compute, &shape, (mu_expert_source){read_until_failure, .context = &reads_left}, &expert));
     size_t reads = SIZE_MAX - reads_left;
     assert_true(reads > MU_PROJECTIONS);
 
     for (size_t good = 0; good < reads; good++) {
         mu_expert *failed = NULL;
         reads_left = good;
-        assert_fails(mu_expert_create(compute, &shape, read_until_failure, &reads_left, &failed),
+        assert_fails(mu_expert_create(
+                         compute, &shape,
+                         (mu_expert_source){read_until_failure, .context = &reads_left}, &failed),
                      MU_DATA_LOSS, "the file ends early");
         assert_null(failed);
     }
@@ -42,20 +45,23 @@ TEST(an_impossible_shape_is_refused) {
         mu_expert_shape shape;
         const char *words;
     } cases[] = {
-        {{0, 8, MU_ALL(MU_F32), MU_ACTIVATION_SILU}, "hidden size 0"},
-        {{8, MU_MAX_WIDTH + 1, MU_ALL(MU_F32), MU_ACTIVATION_SILU}, "inner size 131073"},
-        {{8, 8, MU_ALL(MU_DTYPE_NONE), MU_ACTIVATION_SILU}, "unknown type"},
-        {{8, 8, MU_ALL(MU_FORMATS), MU_ACTIVATION_SILU}, "unknown type"},
-        {{256, 96, MU_ALL(MU_Q4_K), MU_ACTIVATION_SILU}, "96 weights are not whole blocks of q4_k"},
-        {{8, 8, MU_ALL(MU_F32), MU_ACTIVATION_RELU + 1}, "unknown activation"},
+        {{0, 8, MU_ALL(MU_F32), .activation = MU_ACTIVATION_SILU}, "hidden size 0"},
+        {{8, MU_MAX_WIDTH + 1, MU_ALL(MU_F32), .activation = MU_ACTIVATION_SILU},
+         "inner size 131073"},
+        {{8, 8, MU_ALL(MU_DTYPE_NONE), .activation = MU_ACTIVATION_SILU}, "unknown type"},
+        {{8, 8, MU_ALL(MU_FORMATS), .activation = MU_ACTIVATION_SILU}, "unknown type"},
+        {{256, 96, MU_ALL(MU_Q4_K), .activation = MU_ACTIVATION_SILU},
+         "96 weights are not whole blocks of q4_k"},
+        {{8, 8, MU_ALL(MU_F32), .activation = MU_ACTIVATIONS}, "unknown activation"},
     };
     MU_SCOPED(mu_compute_drop) mu_compute *compute = NULL;
     assert_ok(mu_compute_create(1, &compute));
     for (size_t i = 0; i < MU_COUNT(cases); i++) {
         mu_expert *expert = NULL;
-        assert_fails(
-            mu_expert_create(compute, &cases[i].shape, read_until_failure, &(size_t){0}, &expert),
-            MU_INVALID_ARGUMENT, cases[i].words);
+        assert_fails(mu_expert_create(
+                         compute, &cases[i].shape,
+                         (mu_expert_source){read_until_failure, .context = &(size_t){0}}, &expert),
+                     MU_INVALID_ARGUMENT, cases[i].words);
     }
 }
 
@@ -63,7 +69,8 @@ TEST(an_expert_takes_little_more_than_its_stored_bytes) {
     static const uint32_t sizes[][2] = {{8, 2}, {2048, 2}, {64, 24}, {1000, 50}, {1024, 512}};
     for (size_t i = 0; i < MU_COUNT(sizes); i++) {
         for (mu_dtype dtype = MU_F32; dtype <= MU_BF16; dtype++) {
-            mu_expert_shape shape = {sizes[i][0], sizes[i][1], MU_ALL(dtype), MU_ACTIVATION_SILU};
+            mu_expert_shape shape = {sizes[i][0], sizes[i][1], MU_ALL(dtype),
+                                     .activation = MU_ACTIVATION_SILU};
             uint64_t stored = mu_expert_stored_bytes(&shape);
             assert_in_range(mu_expert_bytes(&shape), stored, stored + stored / 32 + 256);
         }
@@ -72,7 +79,7 @@ TEST(an_expert_takes_little_more_than_its_stored_bytes) {
 
 TEST(a_quantized_expert_takes_at_most_a_twentieth_more) {
     for (mu_format format = MU_Q8_0; format < MU_FORMATS; format++) {
-        mu_expert_shape shape = {2048, 768, MU_ALL(format), MU_ACTIVATION_SILU};
+        mu_expert_shape shape = {2048, 768, MU_ALL(format), .activation = MU_ACTIVATION_SILU};
         uint64_t stored = mu_expert_stored_bytes(&shape);
         assert_in_range(mu_expert_bytes(&shape), stored, stored + stored / 20);
     }

@@ -27,9 +27,11 @@ static void check_activation(const mu_kernels *kernels, mu_activation kind, floa
         out[i] = x;
         up[i] = 0.5F;
     }
-    kernels->activate[kind](out, up, 1);
-    double expected = exact_activation(kind, x) / 2;
+    kernels->activate(kind, out, up, 1);
+    double expected = exact_activation(kind, x, 0.5);
     double limit = 2e-7 * fmin(fabs((double)x), 6 + 2 * fabs(expected)) + FLT_MIN;
+    if (kind == MU_ACTIVATION_CLAMPED) /* whose factor is three times as large */
+        limit *= 3;
     for (size_t i = 0; i < MU_PANEL; i++)
         if (isnan(x) ? !isnan(out[i]) : out[i] != expected && !(fabs(out[i] - expected) <= limit))
             fail_msg("%s: activation %d of %g gives %.9g, not %.9g", kernels->isa, kind, x, out[i],
@@ -38,7 +40,7 @@ static void check_activation(const mu_kernels *kernels, mu_activation kind, floa
 
 static void check_activations(const mu_kernels *kernels) {
     static const float extremes[] = {1e-40F, 1e-20F, 1e3F, 1e13F, 1e20F, FLT_MAX, NAN};
-    for (mu_activation kind = MU_ACTIVATION_SILU; kind <= MU_ACTIVATION_RELU; kind++) {
+    for (mu_activation kind = MU_ACTIVATION_SILU; kind < MU_ACTIVATIONS; kind++) {
         for (int i = -7000; i <= 7000; i++)
             check_activation(kernels, kind, (float)i / 64);
         for (size_t i = 0; i < MU_COUNT(extremes); i++) {

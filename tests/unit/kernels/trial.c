@@ -30,9 +30,11 @@ static void *random_values(uint64_t *seed, mu_dtype dtype, size_t count, double 
 static stored_expert random_expert(uint64_t *seed, mu_expert_shape shape) {
     stored_expert expert = {.shape = shape};
     for (size_t i = 0; i < MU_PROJECTIONS; i++)
-        expert.matrices[i] =
+        expert.parts[i] =
             random_values(seed, trial_dtype(&shape), (size_t)shape.hidden * shape.inner,
                           4 / sqrt(i == MU_DOWN ? shape.inner : shape.hidden));
+    for (mu_part bias = MU_GATE_BIAS; bias < mu_part_count(&shape); bias++)
+        expert.parts[bias] = random_values(seed, MU_F32, mu_part_rows(&shape, bias), 6);
     return expert;
 }
 
@@ -57,8 +59,8 @@ trial trial_make(trial_spec spec) {
 
 void trial_clear(trial *self) {
     for (size_t i = 0; i < self->spec.experts; i++)
-        for (size_t j = 0; j < MU_PROJECTIONS; j++)
-            free(self->experts[i].matrices[j]);
+        for (size_t j = 0; j < MU_PARTS; j++)
+            free(self->experts[i].parts[j]);
     free(self->experts);
     free(self->rows);
     free(self->pair_rows);
@@ -66,14 +68,13 @@ void trial_clear(trial *self) {
     free(self->pair_weights);
 }
 
-mu_status read_stored(void *context, mu_projection projection, uint32_t first_row,
-                      uint32_t row_count, void *out) {
+mu_status read_stored(void *context, mu_part part, uint32_t first_row, uint32_t row_count,
+                      void *out) {
     const stored_expert *expert = context;
-    size_t rows = projection == MU_DOWN ? expert->shape.hidden : expert->shape.inner;
-    size_t row_bytes = mu_stored_row_bytes(&expert->shape, projection);
+    size_t rows = mu_part_rows(&expert->shape, part);
+    size_t row_bytes = mu_stored_row_bytes(&expert->shape, part);
     assert_in_range(first_row + row_count, first_row + 1, rows);
-    memcpy(out, (char *)expert->matrices[projection] + first_row * row_bytes,
-           row_count * row_bytes);
+    memcpy(out, (char *)expert->parts[part] + first_row * row_bytes, row_count * row_bytes);
     return MU_OK;
 }
 
@@ -90,8 +91,9 @@ void *trial_run(const trial *self, mu_compute *compute) {
     MU_SCOPED(mu_free_drop) mu_expert **experts = new_array(spec->experts, sizeof(mu_expert *));
     MU_SCOPED(mu_free_drop) const mu_expert **routes = new_array(spec->pairs, sizeof(mu_expert *));
     for (size_t i = 0; i < spec->experts; i++)
-        assert_ok(
-            mu_expert_create(compute, &spec->shape, read_stored, &self->experts[i], &experts[i]));
+        assert_ok(mu_expert_create(compute, &spec->shape,
+                                   (mu_expert_source){read_stored, .context = &self->experts[i]},
+                                   &experts[i]));
     for (size_t i = 0; i < spec->pairs; i++)
         routes[i] = experts[self->pair_experts[i]];
 

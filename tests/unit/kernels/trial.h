@@ -22,7 +22,7 @@ static inline mu_dtype trial_dtype(const mu_expert_shape *shape) {
 /* An expert as a checkpoint has it. */
 typedef struct stored_expert {
     mu_expert_shape shape;
-    void *matrices[MU_PROJECTIONS];
+    void *parts[MU_PARTS];
 } stored_expert;
 
 /* A test may change any of the arrays before it runs the trial. */
@@ -39,9 +39,9 @@ typedef struct trial {
 trial trial_make(trial_spec spec);
 void trial_clear(trial *self);
 
-/* A mu_expert_source whose context is a stored_expert. */
-mu_status read_stored(void *context, mu_projection projection, uint32_t first_row,
-                      uint32_t row_count, void *out);
+/* The `read` of a mu_expert_source whose context is a stored_expert. */
+mu_status read_stored(void *context, mu_part part, uint32_t first_row, uint32_t row_count,
+                      void *out);
 
 size_t trial_out_bytes(const trial *self);
 

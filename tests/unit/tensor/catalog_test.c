@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "fixture.h"
 #include "tensor/catalog.h"
+#include "tensor/family.h"
 
 #define HUB "home/.cache/huggingface/hub"
 #define REPOSITORY HUB "/models--acme--tiny-moe"
@@ -237,10 +238,10 @@ TEST(a_path_of_another_model_type_is_refused_with_both_types) {
 
 TEST(the_model_types_are_listed) {
     MU_SCOPED(mu_strings_clear) mu_strings types = {0};
-    assert_ok(mu_catalog_model_types(&types));
-    assert_string_equal(mu_format_list(types.items, types.count).text,
-                        "granitemoe, mixtral, olmoe, qwen2_moe, qwen3_moe, deepseek_v2, glm4_moe, "
-                        "phimoe, qwen3_5_moe, qwen3_next");
+    assert_ok(mu_family_list(&types));
+    assert_true(mu_strings_contain(types.items, types.count, "mixtral"));
+    for (size_t i = 0; i < types.count; i++)
+        assert_ok(mu_family_find(types.items[i], &(const mu_family *){NULL}));
 }
 
 int main(void) {

@@ -147,7 +147,7 @@ TEST(a_bad_config_is_refused_with_its_cause) {
         const char *words;
     } cases[] = {
         {"\"model_type\": \"NaN\"", MU_UNIMPLEMENTED,
-         "family 'NaN'; the known ones are granitemoe"},
+         "family 'NaN'; the known ones are deepseek_v2"},
         {"\"model_type\": null", MU_INVALID_ARGUMENT, "model_type is missing"},
         {"\"hidden_act\": \"relu2\"", MU_UNIMPLEMENTED, "unknown activation 'relu2'"},
         {"\"hidden_act\": 1", MU_INVALID_ARGUMENT, "hidden_act is not"},
@@ -180,11 +180,10 @@ TEST(weights_that_disagree_with_the_config_are_refused) {
     assert_fails(try_model(state, gap), MU_NOT_FOUND, "layer 2 expert 1: no file has its up");
 }
 
-TEST(experts_must_share_one_plain_dtype) {
-    assert_fails(try_model(state, (tiny_model){.last_layer_dtype = "F16"}), MU_UNIMPLEMENTED,
-                 "it is F16, but other experts are BF16");
-    assert_fails(try_model(state, (tiny_model){.dtype = "F8_E4M3"}), MU_UNIMPLEMENTED,
-                 "its dtype is F8_E4M3");
+TEST(layers_may_differ_in_dtype_and_each_must_be_one_for_experts) {
+    assert_ok(try_model(state, (tiny_model){.last_layer_dtype = "F16"}));
+    assert_fails(try_model(state, (tiny_model){.dtype = "F8_E4M3"}), MU_NOT_FOUND,
+                 "layer 0 expert 0: no file has its gate scales");
     assert_fails(try_model(state, (tiny_model){.dtype = "bf16"}), MU_UNIMPLEMENTED,
                  "its dtype is bf16");
     assert_fails(try_model(state, (tiny_model){.dtype = "I16"}), MU_UNIMPLEMENTED,
@@ -313,7 +312,7 @@ int main(void) {
         folder_test(a_config_from_windows_or_python_reads_like_a_clean_one),
         folder_test(a_bad_config_is_refused_with_its_cause),
         folder_test(weights_that_disagree_with_the_config_are_refused),
-        folder_test(experts_must_share_one_plain_dtype),
+        folder_test(layers_may_differ_in_dtype_and_each_must_be_one_for_experts),
         folder_test(a_missing_shard_or_index_is_named),
         folder_test(a_bad_index_is_refused_with_its_cause),
         folder_test(weights_are_found_under_a_variant_or_a_name_from_the_config),
