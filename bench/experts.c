@@ -1,12 +1,13 @@
 /* The first layer of a checkpoint's experts, for ggml_experts.py. It prints the seconds that
  * loading took. Then for each batch on standard input it writes the seconds and the output, in
- * binary. */
+ * binary. A batch of no tokens only reads its experts, for the bandwidth. */
 #include <stdio.h>
 
 #include "base/clock.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "kernels/compute.h"
+#include "kernels/dispatch.h"
+#include "kernels/expert.h"
 #include "tensor/checkpoint.h"
 
 typedef struct layer {
@@ -45,8 +46,8 @@ static mu_status receive(void *items, size_t size, size_t count) {
                : MU_ERROR(MU_DATA_LOSS, "a batch is cut short");
 }
 
-static void send_seconds(mu_time since) {
-    fwrite(&(double){mu_seconds(mu_now() - since)}, sizeof(double), 1, stdout);
+static void send_seconds(double seconds) {
+    fwrite(&seconds, sizeof seconds, 1, stdout);
 }
 
 /* Reads f32 rows, then `top` experts for each, then their weights. */
@@ -72,8 +73,46 @@ static mu_status run_batch(const layer *self, size_t tokens, size_t top) {
                       experts, true,   weights, floats + values, MU_F32};
     mu_time started = mu_now();
     MU_TRY(mu_compute_run(self->compute, &batch));
-    send_seconds(started);
+    send_seconds(mu_seconds(mu_now() - started));
     fwrite(batch.out, sizeof *floats, values, stdout);
+    return MU_OK;
+}
+
+enum {
+    CHUNK_BYTES = 64 * MU_KIB
+};
+
+typedef struct reading {
+    const layer *layer;
+    mu_kernels kernels;
+    uint32_t way[2]; /* the streams, and the distance to prefetch at */
+    uint32_t numbers[MU_MAX_EXPERTS];
+    size_t chunks; /* of an expert */
+} reading;
+
+static void read_chunk(void *context, size_t index, uint32_t thread) {
+    (void)thread;
+    const reading *self = context;
+    const mu_expert *expert = self->layer->experts[self->numbers[index / self->chunks]];
+    self->kernels.probes.read(expert->memory.data + index % self->chunks * CHUNK_BYTES, CHUNK_BYTES,
+                              self->way[0], self->way[1]);
+}
+
+/* Reads a way and `count` experts' numbers. Writes the seconds that as many bytes as they have in
+ * their file would take. */
+static mu_status run_reads(const layer *self, size_t count) {
+    reading work = {.layer = self};
+    MU_TRY(mu_kernels_choose_default(&work.kernels));
+    MU_TRY(receive(work.way, sizeof work.way, 1));
+    MU_TRY(receive(work.numbers, sizeof *work.numbers, count));
+    uint64_t bytes = mu_expert_stored_bytes(&self->experts[0]->shape);
+    work.chunks = bytes / CHUNK_BYTES;
+    mu_pool *pool = mu_compute_pool(self->compute);
+    mu_time started = mu_now();
+    mu_pool_run_ranges(pool, count * work.chunks, read_chunk, &work);
+    mu_pool_rest(pool);
+    send_seconds(mu_seconds(mu_now() - started) * (double)bytes /
+                 (double)(work.chunks * CHUNK_BYTES));
     return MU_OK;
 }
 
@@ -87,9 +126,9 @@ static mu_status serve(const char *path, const char *threads_text) {
     MU_TRY(mu_compute_create((uint32_t)threads, &self.compute));
     mu_time started = mu_now();
     MU_TRY(load(&self));
-    send_seconds(started);
+    send_seconds(mu_seconds(mu_now() - started));
     for (uint32_t sizes[2]; fflush(stdout), fread(sizes, sizeof sizes, 1, stdin) == 1;)
-        MU_TRY(run_batch(&self, sizes[0], sizes[1]));
+        MU_TRY(sizes[0] ? run_batch(&self, sizes[0], sizes[1]) : run_reads(&self, sizes[1]));
     return MU_OK;
 }
 

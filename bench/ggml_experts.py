@@ -34,6 +34,7 @@ HEADLINE = ("bf16", "q8_0", "q4_0", "q4_k", "q6_k", "mxfp4")
 OTHERS = ("f32", "f16", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q5_k", "iq4_nl", "iq4_xs")
 BATCHES_IN_A_TURN = {1: 16, 16: 2, 512: 1}  # by tokens
 TOP = 8
+READ_WAYS = ((1, 0), (4, 0), (1, 2048), (1, 6656), (2, 1024))  # streams, and prefetch distance
 
 
 class Shape(NamedTuple):
@@ -61,12 +62,25 @@ class MusterLayer:
     def _read_seconds(self) -> float:
         return struct.unpack("d", self.process.stdout.read(8))[0]
 
-    def run(self, *batch: np.ndarray) -> tuple[float, np.ndarray]:
-        sizes = np.array(batch[1].shape, np.uint32)
-        self.process.stdin.write(b"".join(array.tobytes() for array in (sizes, *batch)))
+    def ask(self, *arrays: np.ndarray) -> float:
+        self.process.stdin.write(b"".join(array.tobytes() for array in arrays))
         self.process.stdin.flush()
-        seconds, output = self._read_seconds(), self.process.stdout.read(batch[0].nbytes)
+        return self._read_seconds()
+
+    def run(self, *batch: np.ndarray) -> tuple[float, np.ndarray]:
+        seconds = self.ask(np.array(batch[1].shape, np.uint32), *batch)
+        output = self.process.stdout.read(batch[0].nbytes)
         return seconds, np.frombuffer(output, np.float32).reshape(batch[0].shape)
+
+
+class Reader(NamedTuple):
+    """Only reads the memory of a batch's experts, on the same threads."""
+
+    layer: MusterLayer
+    way: tuple[int, int]
+
+    def run(self, _rows: np.ndarray, routes: np.ndarray, _weights: np.ndarray) -> tuple[float]:
+        return (self.layer.ask(np.array([0, routes.size, *self.way], np.uint32), routes),)
 
 
 def batches(shape: Shape, tokens: int) -> Iterator[Batch]:
@@ -80,7 +94,7 @@ def batches(shape: Shape, tokens: int) -> Iterator[Batch]:
         yield rows, routes.astype(np.int32), random.random((tokens, top), np.float32)
 
 
-def time_both(layers: list, shape: Shape, tokens: int, turns: int) -> list[float]:
+def time_each(layers: list, shape: Shape, tokens: int, turns: int) -> list[float]:
     """Median milliseconds. The first turn warms up."""
     results = [[] for _ in layers]
     source = batches(shape, tokens)
@@ -112,11 +126,17 @@ def compare(ggml: Ggml, name: str, options: argparse.Namespace) -> list[float]:
         ours = stack.enter_context(contextlib.closing(MusterLayer(path, options.threads)))
         theirs = stack.enter_context(contextlib.closing(GgmlLayer(ggml, kind, matrices)))
         load_rate = path.stat().st_size / ours.load_seconds / 1e9
-        times = [time_both([ours, theirs], shape, n, options.turns) for n in BATCHES_IN_A_TURN]
+        readers = [Reader(ours, way) for way in READ_WAYS]
+        decode = time_each([ours, theirs, *readers], shape, 1, options.turns)
+        times = [
+            decode[:2],
+            *(time_each([ours, theirs], shape, n, options.turns) for n in (16, 512)),
+        ]
         errors = errors_of([ours, theirs], shape, kind, expert)
     cells = [name + (" (repacked)" if theirs.repacked else "")]
     cells += [f"{a:.3g} / {b:.4g}: {b / a:.2f}" for a, b in times]
     cells.append(f"{TOP * sum(each.nbytes for each in expert) / times[0][0] / 1e6:.0f}")
+    cells[-1] += f": {min(decode[2:]) / decode[0]:.0%}"
     cells += [f"{load_rate:.2f}", " / ".join(f"{error:.3g}" for error in errors)]
     print(f"| {' | '.join(cells)} |", flush=True)
     return [b / a for a, b in times]

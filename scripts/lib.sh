@@ -15,6 +15,7 @@ declare -rA packages=(
     [test]="libcmocka-dev iproute2 openssl git curl socat tinyproxy-bin
         dataset-fashion-mnist"
     [lint]="clang-format clang-tidy shellcheck git"
+    [foreign]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev"
     [go]="golang-go"
 )
 declare -rA programs=(
@@ -22,6 +23,7 @@ declare -rA programs=(
     [python]="python3"
     [test]="ip openssl git curl socat tinyproxy"
     [lint]="clang-format clang-tidy shellcheck git"
+    [foreign]="aarch64-linux-gnu-gcc qemu-aarch64"
     [go]="go"
 )
 
@@ -201,6 +203,11 @@ install_grpcurl() {
 # configure PRESET ON|OFF: with or without the tests.
 configure() {
     (cd "$root" && cmake --preset "$1" --log-level=WARNING -DMUSTER_BUILD_TESTS="$2") >&2
+}
+
+# configure_foreign arm64|simde: the kernels alone, for an instruction set that this machine lacks.
+configure_foreign() {
+    cmake -S "$root/tests/foreign" --preset "$1" --log-level=WARNING >&2
 }
 
 # lock_build PRESET: waits for any other script that is building it, and lasts until the shell ends.

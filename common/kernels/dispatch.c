@@ -23,9 +23,31 @@ static bool has_avx2(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
 }
 
-static bool has_avx512(void) {
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512bf16");
+#ifdef MU_AVX512_EMULATED
+#define HAS_AVX512(extension) true
+#else
+#define HAS_AVX512(extension) __builtin_cpu_supports("avx512" extension)
+#endif
+
+static bool has_avx512_vnni(void) {
+    return HAS_AVX512("f") && HAS_AVX512("bw") && HAS_AVX512("vnni");
+}
+
+static bool has_avx512_bf16(void) {
+    return HAS_AVX512("bf16");
+}
+
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
+
+#include "kernels/neon/neon.h"
+
+static bool has_neon(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMD;
+}
+
+static bool has_dotprod(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 }
 #endif
 
@@ -38,7 +60,11 @@ static const struct {
     {"reference", NULL, mu_reference_install},
 #ifdef __x86_64__
     {"avx2", has_avx2, mu_avx2_install},
-    {"avx512", has_avx512, mu_avx512_install},
+    {"avx512-vnni", has_avx512_vnni, mu_avx512_install_vnni},
+    {"avx512", has_avx512_bf16, mu_avx512_install_bf16},
+#elif defined(__aarch64__)
+    {"neon", has_neon, mu_neon_install},
+    {"neon-dotprod", has_dotprod, mu_neon_install_dotprod},
 #endif
 };
 

@@ -22,3 +22,11 @@ void mu_kernels_set_int8_products(mu_kernels *kernels, mu_product product) {
     for (mu_format format = MU_Q8_0; format < MU_FORMATS; format++)
         set_product(kernels, format, product);
 }
+
+void mu_kernels_replace_int8_tiles(mu_kernels *kernels, void (*multiply)(const mu_tile *tile),
+                                   size_t tile_rows) {
+    mu_product product = kernels->products[MU_Q8_0][MU_F32];
+    product.multiply = multiply;
+    product.tile_rows = tile_rows;
+    mu_kernels_set_int8_products(kernels, product);
+}

@@ -79,6 +79,16 @@ void mu_kernels_set_f32_product(mu_kernels *kernels, mu_dtype weights, mu_produc
 /* Has it multiply weights of every quantised format likewise. Fills in its operand. */
 void mu_kernels_set_int8_products(mu_kernels *kernels, mu_product product);
 
+/* Gives those products another kernel, and keeps their operands. */
+void mu_kernels_replace_int8_tiles(mu_kernels *kernels, void (*multiply)(const mu_tile *tile),
+                                   size_t tile_rows);
+
+/* The inputs that a float kernel sums in one chain, before it adds that to the slice's sum. Short
+ * chains round less, which is worth their cost only for weights that are precise themselves. */
+static inline size_t mu_chain_of(mu_dtype weights) {
+    return weights == MU_BF16 ? MU_SLICE : 32;
+}
+
 /* The x87's long double has 10 bytes of value, and then whatever the memory held. */
 static inline void mu_clear_padding(long double *value) {
     const size_t used = LDBL_MANT_DIG == 64 ? 10 : sizeof *value;

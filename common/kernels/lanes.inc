@@ -1,5 +1,5 @@
-/* A set's vectors, in the compiler's own terms. Its vector.h defines VECTOR_BYTES, includes this,
- * and adds what takes an intrinsic. */
+/* A set's vectors, in the compiler's own terms. Its vector.h defines VECTOR_BYTES, and
+ * VECTOR_OPERAND for inline assembly; includes this; and adds what takes an intrinsic. */
 #include <string.h>
 
 #include "kernels/sizes.h"
@@ -30,4 +30,16 @@ MU_TEMPLATE floats load_floats(const void *from) {
 
 MU_TEMPLATE void store_floats(floats values, float *to) {
     memcpy(to, &values, sizeof values);
+}
+
+/* Adds the first `vectors` of each row to `out`, which is [rows, MU_PANEL]. */
+MU_TEMPLATE void add_sums(floats sums[][PANEL_VECTORS], size_t rows, size_t vectors, float *out) {
+    MU_UNROLL
+    for (size_t row = 0; row < rows; row++) {
+        MU_UNROLL
+        for (size_t v = 0; v < vectors; v++) {
+            float *at = out + row * MU_PANEL + v * LANES;
+            store_floats(load_floats(at) + sums[row][v], at);
+        }
+    }
 }

@@ -22,6 +22,7 @@ enum {
     MU_QUAD = 4,
     MU_QUADS = MU_RUN / MU_QUAD,
     MU_CHUNK_BYTES = MU_PANEL * MU_QUAD,
+    MU_SLICE_RUNS = MU_SLICE / MU_RUN,
     MU_INT8_STEPS = 127,
 };
 
@@ -55,6 +56,11 @@ MU_TEMPLATE mu_packing mu_packing_of(mu_format format) {
     return p;
 }
 
+/* Whether its levels take a whole signed byte. The others' are from 0 to 63. */
+MU_TEMPLATE bool mu_has_signed_levels(mu_packing p) {
+    return p.format.bits == 8 || p.format.levels == mu_iq4_levels;
+}
+
 /* Packs `count` rows of `steps` blocks, as a checkpoint has them, into the first lanes of a panel.
  */
 void mu_quantized_pack(mu_format format, const uint8_t *rows, size_t count, size_t steps,
@@ -70,6 +76,14 @@ typedef struct mu_int8_run {
     int16_t pair_sums[3][2]; /* of the first two values of each quad, and of the last two */
     uint32_t unused;
 } mu_int8_run;
+
+/* Fills in the rest of the sums, from the scale and the `pair_sums` of both halves. */
+static inline void mu_int8_run_total(mu_int8_run *run) {
+    for (size_t i = 0; i < 2; i++)
+        run->pair_sums[2][i] = (int16_t)(run->pair_sums[0][i] + run->pair_sums[1][i]);
+    for (size_t i = 0; i < 3; i++)
+        run->sums[i] = run->scale * (float)(run->pair_sums[i][0] + run->pair_sums[i][1]);
+}
 
 _Static_assert(sizeof(mu_int8_run) == MU_CACHE_LINE, "an operand has two bytes for each value");
 

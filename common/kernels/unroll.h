@@ -8,8 +8,9 @@
  * registers. */
 #define MU_TEMPLATE __attribute__((always_inline)) static inline
 
-/* A sanitizer takes minutes to instrument the unrolled code, and checks the same accesses. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+/* A sanitizer takes minutes to instrument the unrolled code, and checks the same accesses. Emulated
+ * instructions are as slow to compile, and their build defines MU_ROLLED. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(MU_ROLLED)
 #define MU_UNROLL
 #elif defined(__clang__)
 #define MU_UNROLL _Pragma("clang loop unroll(full)")

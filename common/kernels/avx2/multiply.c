@@ -1,12 +1,9 @@
 /* Tiles in f32. Weights are widened in registers, on ports that the multiply-adds leave free. */
-#include <immintrin.h>
-
+#include "base/memory.h"
 #include "kernels/avx2/avx2.h"
-#include "kernels/unroll.h"
+#include "kernels/avx2/vector.h"
 
 enum {
-    LANES = 8,
-    PANEL_VECTORS = MU_PANEL / LANES,
     TILE_ROWS = 6, /* by half a panel: 12 of the 16 registers hold sums */
     BURST = 8,
     STREAM_DISTANCE = 6656, /* the fastest on a Zen 4: just past the CPU's own prefetcher */
@@ -53,7 +50,7 @@ MU_TEMPLATE __m256 add_product(__m256 sum, __m256 a, __m256 b) {
 
 /* For few rows. Loads each weight once and in order, which the CPU's prefetcher follows best. */
 MU_TEMPLATE void add_step_by_vector(pass p, const unsigned char *step, const float *inputs,
-                                    __m256 sums[][PANEL_VECTORS]) {
+                                    floats sums[][PANEL_VECTORS]) {
     MU_UNROLL
     for (size_t v = 0; v < p.vectors; v++) {
         __m256 loaded = load_weights(p.dtype, step, p.first + v);
@@ -71,7 +68,7 @@ MU_TEMPLATE void add_step_by_vector(pass p, const unsigned char *step, const flo
 
 /* The same sums for many rows, which leave no registers for more than one input. */
 MU_TEMPLATE void add_step_by_input(pass p, const unsigned char *step, const float *inputs,
-                                   __m256 sums[][PANEL_VECTORS]) {
+                                   floats sums[][PANEL_VECTORS]) {
     MU_UNROLL
     for (size_t input = 0; input < step_inputs(p.dtype); input++) {
         __m256 weights[PANEL_VECTORS];
@@ -90,18 +87,6 @@ MU_TEMPLATE void add_step_by_input(pass p, const unsigned char *step, const floa
     }
 }
 
-MU_TEMPLATE void store_sums(pass p, const mu_tile *tile, __m256 sums[][PANEL_VECTORS]) {
-    float *out = tile->sums + p.first * LANES;
-    MU_UNROLL
-    for (size_t row = 0; row < p.rows; row++) {
-        MU_UNROLL
-        for (size_t v = 0; v < p.vectors; v++) {
-            float *at = out + row * MU_PANEL + v * LANES;
-            _mm256_store_ps(at, _mm256_load_ps(at) + sums[row][v]);
-        }
-    }
-}
-
 /* Each of a tile's passes does its share of the prefetching: of weights, and of the next rows. */
 MU_TEMPLATE void run_pass(pass p, const mu_tile *tile) {
     const size_t passes = PANEL_VECTORS / p.vectors;
@@ -116,27 +101,38 @@ MU_TEMPLATE void run_pass(pass p, const mu_tile *tile) {
     const float *end = inputs + tile->steps * step_inputs(p.dtype);
     uintptr_t ahead = tile->ahead + earlier_turns * ahead_bytes;
     uintptr_t rows_ahead = (uintptr_t)(inputs + p.rows * MU_SLICE) + earlier_turns * rows_bytes;
-    __m256 sums[TILE_ROWS][PANEL_VECTORS] = {0};
+    floats totals[TILE_ROWS][PANEL_VECTORS];
+    memset(totals, 0, p.rows * sizeof *totals);
     do {
-        mu_prefetch_l2(ahead);
-        if (full_step_bytes(p.dtype) / passes > MU_CACHE_LINE)
-            mu_prefetch_l2(ahead + MU_CACHE_LINE);
-        if (p.burst > 1) {
+        const float *stop = inputs + MU_MIN(mu_chain_of(p.dtype), (size_t)(end - inputs));
+        floats sums[TILE_ROWS][PANEL_VECTORS] = {0};
+        do {
+            mu_prefetch_l2(ahead);
+            if (full_step_bytes(p.dtype) / passes > MU_CACHE_LINE)
+                mu_prefetch_l2(ahead + MU_CACHE_LINE);
+            if (p.burst > 1) {
+                MU_UNROLL
+                for (size_t at = 0; at < rows_bytes; at += MU_CACHE_LINE)
+                    mu_prefetch_l1(rows_ahead + at);
+            }
             MU_UNROLL
-            for (size_t at = 0; at < rows_bytes; at += MU_CACHE_LINE)
-                mu_prefetch_l1(rows_ahead + at);
+            for (size_t i = 0; i < p.burst;
+                 i++, step += step_bytes, inputs += step_inputs(p.dtype)) {
+                if (p.vectors == PANEL_VECTORS)
+                    add_step_by_vector(p, step, inputs, sums);
+                else
+                    add_step_by_input(p, step, inputs, sums);
+            }
+            ahead += ahead_bytes;
+            rows_ahead += rows_bytes;
+        } while (inputs < stop);
+        if (mu_chain_of(p.dtype) == MU_SLICE) {
+            add_sums(sums, p.rows, p.vectors, tile->sums + p.first * LANES);
+            return;
         }
-        MU_UNROLL
-        for (size_t i = 0; i < p.burst; i++, step += step_bytes, inputs += step_inputs(p.dtype)) {
-            if (p.vectors == PANEL_VECTORS)
-                add_step_by_vector(p, step, inputs, sums);
-            else
-                add_step_by_input(p, step, inputs, sums);
-        }
-        ahead += ahead_bytes;
-        rows_ahead += rows_bytes;
+        add_sums(sums, p.rows, p.vectors, (float *)totals);
     } while (inputs < end);
-    store_sums(p, tile, sums);
+    add_sums(totals, p.rows, p.vectors, tile->sums + p.first * LANES);
 }
 
 MU_TEMPLATE void run_halves(const mu_tile *tile, mu_dtype dtype, size_t rows, size_t burst) {

@@ -5,15 +5,12 @@
  * only once. Those of 8 bits are widened after each quad. */
 #include "kernels/quantized.h"
 
-#include <immintrin.h>
-
 #include "kernels/avx2/avx2.h"
+#include "kernels/avx2/vector.h"
 
 enum {
-    LANES = 8,
-    PANEL_VECTORS = MU_PANEL / LANES,
     TILE_ROWS = 4, /* by half a panel, which leaves registers for unpacking */
-    ROW_RUNS = MU_SLICE / MU_RUN,
+    TILE_VECTORS = PANEL_VECTORS / 2,
     STREAM_DISTANCE = 4096,
 };
 
@@ -24,10 +21,6 @@ typedef struct patch {
     const uint8_t *step, *run;
     const mu_int8_run *inputs;
 } patch;
-
-MU_TEMPLATE bool has_wide_levels(mu_packing p) {
-    return p.format.bits == 8 || p.format.levels == mu_iq4_levels;
-}
 
 /* What is subtracted from each level. Five bits would overflow without it. */
 MU_TEMPLATE int centre_of(mu_packing p) {
@@ -65,7 +58,7 @@ MU_TEMPLATE __m256i widen_pairs(__m256i pairs) {
 }
 
 MU_TEMPLATE __m256i add_quad(mu_packing p, __m256i sum, __m256i levels, __m256i values) {
-    if (has_wide_levels(p))
+    if (mu_has_signed_levels(p))
         sum =
             _mm256_add_epi32(sum, widen_pairs(_mm256_maddubs_epi16(
                                       _mm256_abs_epi8(levels), _mm256_sign_epi8(values, levels))));
@@ -86,7 +79,7 @@ MU_TEMPLATE void sum_group(patch at, __m256i sums[][PANEL_VECTORS]) {
     const __m256i centre = _mm256_set1_epi16((short)-centre_of(at.packing));
     MU_UNROLL
     for (size_t row = 0; row < at.rows; row++) {
-        __m256i pairs = broadcast_word(at.inputs[row * ROW_RUNS].pair_sums[sum_index(at)]);
+        __m256i pairs = broadcast_word(at.inputs[row * MU_SLICE_RUNS].pair_sums[sum_index(at)]);
         MU_UNROLL
         for (size_t v = 0; v < at.vectors; v++)
             sums[row][v] = _mm256_mullo_epi16(pairs, centre);
@@ -102,7 +95,7 @@ MU_TEMPLATE void sum_group(patch at, __m256i sums[][PANEL_VECTORS]) {
             levels[v] = load_levels(at, at.first + v, quad);
         MU_UNROLL
         for (size_t row = 0; row < at.rows; row++) {
-            __m256i values = broadcast_word(at.inputs[row * ROW_RUNS].values + quad * MU_QUAD);
+            __m256i values = broadcast_word(at.inputs[row * MU_SLICE_RUNS].values + quad * MU_QUAD);
             MU_UNROLL
             for (size_t v = 0; v < at.vectors; v++)
                 sums[row][v] = add_quad(at.packing, sums[row][v], levels[v], values);
@@ -147,9 +140,9 @@ MU_TEMPLATE void add_group(patch at, float *out) {
             base = _mm256_fmadd_ps(scale, _mm256_set1_ps((float)centre_of(p)), base);
         MU_UNROLL
         for (size_t row = 0; row < at.rows; row++) {
-            const mu_int8_run *inputs = &at.inputs[row * ROW_RUNS];
+            const mu_int8_run *inputs = &at.inputs[row * MU_SLICE_RUNS];
             float *to = out + row * MU_PANEL + (at.first + v) * LANES;
-            __m256i sum = has_wide_levels(p) ? sums[row][v] : widen_pairs(sums[row][v]);
+            __m256i sum = mu_has_signed_levels(p) ? sums[row][v] : widen_pairs(sums[row][v]);
             __m256 total =
                 _mm256_fmadd_ps(_mm256_cvtepi32_ps(sum), scale * inputs->scale, _mm256_load_ps(to));
             if (p.format.has_base)
@@ -159,50 +152,10 @@ MU_TEMPLATE void add_group(patch at, float *out) {
     }
 }
 
-MU_TEMPLATE void add_run(patch at, float *out) {
-    for (at.first = 0; at.first < PANEL_VECTORS; at.first += at.vectors) {
-        at.group = 0;
-        add_group(at, out);
-        at.group = 1;
-        if (at.packing.groups > 1)
-            add_group(at, out);
-    }
-}
-
-MU_TEMPLATE void multiply_rows(const mu_tile *tile, mu_format format, size_t rows) {
-    const mu_packing p = mu_packing_of(format);
-    const size_t ahead_bytes = tile->ahead_bytes / p.runs;
-    const uint8_t *end = tile->weights + tile->steps * p.step_bytes;
-    float *out = tile->sums;
-    uintptr_t ahead = tile->ahead;
-    uintptr_t due = ahead;
-    patch at = {p, rows, .vectors = rows == 1 ? PANEL_VECTORS : 2, .inputs = tile->rows};
-    for (at.step = tile->weights; at.step < end; at.step += p.step_bytes) {
-        for (size_t run = 0; run < p.runs; run++, at.inputs++) {
-            for (due += ahead_bytes; ahead < due; ahead += MU_CACHE_LINE)
-                mu_prefetch_l2(ahead);
-            at.run = at.step + p.runs_at + run * p.run_bytes;
-            add_run(at, out);
-        }
-    }
-}
-
-MU_TEMPLATE void multiply_format(const mu_tile *tile, mu_format format) {
-    MU_UNROLL
-    for (size_t rows = 1; rows <= TILE_ROWS; rows++)
-        if (rows == tile->row_count)
-            multiply_rows(tile, format, rows);
-}
-
-static void multiply(const mu_tile *tile) {
-    MU_UNROLL
-    for (mu_format format = MU_Q8_0; format < MU_FORMATS; format++)
-        if (format == tile->format)
-            multiply_format(tile, format);
-}
+#include "kernels/quantized_tiles.inc"
 
 void mu_avx2_install_quantized(mu_kernels *kernels) {
-    mu_kernels_set_int8_products(kernels, (mu_product){.multiply = multiply,
+    mu_kernels_set_int8_products(kernels, (mu_product){.multiply = multiply_quantized,
                                                        .store = mu_avx2_quantize,
                                                        .tile_rows = TILE_ROWS,
                                                        .stream_distance = STREAM_DISTANCE});

@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define VECTOR_BYTES 32
+#define VECTOR_OPERAND "+x"
 #include "kernels/lanes.inc"
 
 MU_TEMPLATE floats multiply_add(floats a, floats b, floats sum) {

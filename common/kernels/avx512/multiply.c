@@ -1,14 +1,9 @@
 /* Tiles of bf16 weights by bf16 rows, with the instruction that adds two products to an f32. */
-#include <immintrin.h>
-#include <string.h>
-
 #include "kernels/avx512/avx512.h"
-#include "kernels/unroll.h"
+#include "kernels/avx512/vector.h"
 
 enum {
-    LANES = 16,
-    PANEL_VECTORS = MU_PANEL / LANES,
-    TILE_ROWS = 8,
+    TILE_ROWS = 8
 };
 
 MU_TEMPLATE __m512bh broadcast_pair(const uint16_t *inputs) {
@@ -17,25 +12,13 @@ MU_TEMPLATE __m512bh broadcast_pair(const uint16_t *inputs) {
     return (__m512bh)_mm512_set1_epi32(pair);
 }
 
-MU_TEMPLATE void store_sums(const mu_tile *tile, __m512 sums[][PANEL_VECTORS], size_t rows) {
-    float *out = tile->sums;
-    MU_UNROLL
-    for (size_t row = 0; row < rows; row++) {
-        MU_UNROLL
-        for (size_t v = 0; v < PANEL_VECTORS; v++) {
-            float *at = out + row * MU_PANEL + v * LANES;
-            _mm512_store_ps(at, _mm512_load_ps(at) + sums[row][v]);
-        }
-    }
-}
-
 MU_TEMPLATE void multiply_rows(const mu_tile *tile, size_t rows) {
     const unsigned char *step = tile->weights;
     const uint16_t *inputs = tile->rows;
     const uint16_t *end = inputs + 2 * tile->steps;
     uintptr_t ahead = tile->ahead;
     uintptr_t rows_ahead = (uintptr_t)(inputs + rows * MU_SLICE);
-    __m512 sums[TILE_ROWS][PANEL_VECTORS] = {0};
+    floats sums[TILE_ROWS][PANEL_VECTORS] = {0};
 
     for (; inputs < end; inputs += 2, step += tile->step_bytes, ahead += tile->ahead_bytes) {
         mu_prefetch_l1(rows_ahead += rows * 2 * sizeof *inputs);
@@ -53,7 +36,7 @@ MU_TEMPLATE void multiply_rows(const mu_tile *tile, size_t rows) {
                 sums[row][v] = _mm512_dpbf16_ps(sums[row][v], weights[v], pair);
         }
     }
-    store_sums(tile, sums, rows);
+    add_sums(sums, rows, PANEL_VECTORS, tile->sums);
 }
 
 static void multiply(const mu_tile *tile) {
@@ -64,11 +47,11 @@ static void multiply(const mu_tile *tile) {
 }
 
 static void store(const float *values, void *out, size_t count) {
-    for (__m256i_u *to = out; count > 0; count -= LANES, values += LANES, to++)
-        _mm256_storeu_si256(to, (__m256i)_mm512_cvtneps_pbh(_mm512_loadu_ps(values)));
+    for (uint16_t *to = out; count > 0; count -= LANES, values += LANES, to += LANES)
+        _mm256_storeu_si256((void *)to, (__m256i)_mm512_cvtneps_pbh(_mm512_loadu_ps(values)));
 }
 
-void mu_avx512_install_products(mu_kernels *kernels) {
+void mu_avx512_install_bf16(mu_kernels *kernels) {
     kernels->products[MU_BF16][MU_BF16] = (mu_product){
         .multiply = multiply,
         .store = store,

@@ -19,12 +19,9 @@ static void quantize_run(const float *values, mu_int8_run *out) {
     for (size_t i = 0; i < MU_RUN; i++) {
         int8_t value = out->values[i] = (int8_t)rintf(values[i] * (1 / out->scale));
         int16_t *half = &out->pair_sums[i / 16][i / 2 % 2];
-        int16_t *whole = &out->pair_sums[2][i / 2 % 2];
         *half = (int16_t)(*half + value);
-        *whole = (int16_t)(*whole + value);
     }
-    for (size_t i = 0; i < 3; i++)
-        out->sums[i] = out->scale * (float)(out->pair_sums[i][0] + out->pair_sums[i][1]);
+    mu_int8_run_total(out);
 }
 
 static void quantize(const float *values, void *out, size_t count) {
@@ -68,7 +65,7 @@ static float read_base(const mu_packing *p, const uint8_t *step, const uint8_t *
     float base = read_f16(step + p->base_at, lane);
     if (p->format.scaling == MU_SCALE_NIBBLES)
         return base * (float)(group[lane] >> 4);
-    return p->group_bytes ? base * (float)group[MU_PANEL + lane] : base;
+    return p->group_bytes ? base * (float)(int8_t)group[MU_PANEL + lane] : base;
 }
 
 /* Adds the products of one lane in the tile's run `index`. */
@@ -83,7 +80,7 @@ static void add_lane(const mu_packing *p, const mu_tile *tile, size_t index, siz
         float base = read_base(p, step, run + group * p->group_bytes, lane);
         for (size_t row = 0; row < tile->row_count; row++) {
             const mu_int8_run *inputs =
-                (const mu_int8_run *)tile->rows + row * (MU_SLICE / MU_RUN) + index;
+                (const mu_int8_run *)tile->rows + row * MU_SLICE_RUNS + index;
             int sum = 0;
             for (size_t i = group * p->format.group; i < (group + 1) * p->format.group; i++)
                 sum += levels[i] * inputs->values[i];

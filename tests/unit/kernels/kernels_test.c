@@ -8,17 +8,7 @@
 #include "exact.h"
 #include "kernels/dispatch.h"
 #include "support/testing.h"
-
-static void for_each_set(void (*check)(const mu_kernels *kernels)) {
-    MU_SCOPED(mu_strings_clear) mu_strings isas = {0};
-    assert_ok(mu_compute_list_isas(&isas));
-    for (size_t i = 0; i < isas.count; i++) {
-        mu_kernels kernels;
-        assert_ok(mu_kernels_choose(isas.items[i], &kernels));
-        assert_string_equal(kernels.isa, isas.items[i]);
-        check(&kernels);
-    }
-}
+#include "trial.h"
 
 static void check_activation(const mu_kernels *kernels, mu_activation kind, float x) {
     float up[MU_PANEL];
@@ -130,6 +120,9 @@ TEST(the_best_set_is_the_default) {
     assert_ok(mu_compute_list_isas(&isas));
     assert_ok(create_with_variable("", &compute));
     assert_string_equal(mu_compute_isa(compute), isas.items[isas.count - 1]);
+    const char *expected = getenv("EXPECTED_ISA"); /* of an emulated CPU */
+    if (expected)
+        assert_string_equal(mu_compute_isa(compute), expected);
 }
 
 TEST(the_variable_forces_a_lower_set) {

@@ -177,3 +177,14 @@ void check_spec(trial_spec spec) {
     MU_SCOPED(trial_clear) trial self = trial_make(spec);
     trial_check(&self);
 }
+
+void for_each_set(void (*check)(const mu_kernels *kernels)) {
+    MU_SCOPED(mu_strings_clear) mu_strings isas = {0};
+    assert_ok(mu_compute_list_isas(&isas));
+    for (size_t i = 0; i < isas.count; i++) {
+        mu_kernels kernels;
+        assert_ok(mu_kernels_choose(isas.items[i], &kernels));
+        assert_string_equal(kernels.isa, isas.items[i]);
+        check(&kernels);
+    }
+}

@@ -3,6 +3,7 @@
 #define MU_TESTS_KERNELS_TRIAL_H
 
 #include "kernels/compute.h"
+#include "kernels/dispatch.h"
 
 typedef struct trial_spec {
     mu_expert_shape shape;
@@ -51,5 +52,8 @@ void *trial_run(const trial *self, mu_compute *compute);
 /* Fails the test unless every set of kernels that this CPU has agrees with f64. */
 void trial_check(const trial *self);
 void check_spec(trial_spec spec);
+
+/* Calls `check` with each set of kernels that this CPU has. */
+void for_each_set(void (*check)(const mu_kernels *kernels));
 
 #endif
