@@ -34,7 +34,7 @@ HEADLINE = ("bf16", "q8_0", "q4_0", "q4_k", "q6_k", "mxfp4")
 OTHERS = ("f32", "f16", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q5_k", "iq4_nl", "iq4_xs")
 BATCHES_IN_A_TURN = {1: 16, 16: 2, 512: 1}  # by tokens
 TOP = 8
-READ_WAYS = ((1, 0), (4, 0), (1, 2048), (1, 6656), (2, 1024))  # streams, and prefetch distance
+READ_WAYS = ((1, 0), (2, 0), (4, 0), (1, 6656), (2, 1024))  # streams, and prefetch distance
 
 
 class Shape(NamedTuple):

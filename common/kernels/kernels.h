@@ -37,6 +37,10 @@ typedef struct mu_product {
     size_t tile_rows; /* the most in a tile */
     /* How far ahead to prefetch for MU_STREAM_ROWS or fewer. More rows prefetch the next slice. */
     size_t stream_distance;
+    /* May be NULL. For a lone row and a whole panel: takes 2 to MU_STREAMS whole slices side by
+     * side, as memory is faster in several streams. `row_count` counts them. It gives the same
+     * bits. */
+    void (*multiply_slices)(const mu_tile *tile);
 } mu_product;
 
 /* Sets gate[i] to activation(gate[i]) * up[i], for `rows` times MU_PANEL values. */

@@ -10,6 +10,7 @@ enum {
     MU_SLICE = 256,      /* inputs in one pass: this much of a panel stays in the L1 cache */
     MU_GROUP_ROWS = 128, /* the most rows that share one reading of an expert's weights */
     MU_STREAM_ROWS = 2,  /* the most rows that take weights as fast as memory delivers them */
+    MU_STREAMS = 3,      /* the most slices that a lone row takes at once */
 };
 
 static inline size_t mu_divide_up(size_t count, size_t unit) {

@@ -178,6 +178,37 @@ MU_TEMPLATE void multiply(const mu_tile *tile, mu_dtype dtype) {
     }
 }
 
+/* The CPU's own prefetcher follows these streams best with no help. */
+MU_TEMPLATE void run_streams(const mu_tile *tile, mu_dtype dtype, size_t streams) {
+    const pass p = {dtype, 1, 0, PANEL_VECTORS, 1};
+    const size_t slice_bytes = MU_SLICE / step_inputs(dtype) * full_step_bytes(dtype);
+    const unsigned char *step = tile->weights;
+    const float *inputs = tile->rows;
+    floats totals[MU_STREAMS][PANEL_VECTORS] = {0};
+    for (size_t chain = 0; chain < MU_SLICE; chain += mu_chain_of(dtype)) {
+        floats sums[MU_STREAMS][PANEL_VECTORS] = {0};
+        for (size_t at = chain; at < chain + mu_chain_of(dtype); at += step_inputs(dtype)) {
+            MU_UNROLL
+            for (size_t i = 0; i < streams; i++)
+                add_step_by_vector(p, step + i * slice_bytes, inputs + i * MU_SLICE + at, &sums[i]);
+            step += full_step_bytes(dtype);
+        }
+        add_sums(sums, streams, PANEL_VECTORS, (float *)totals);
+    }
+    for (size_t i = 0; i < streams; i++)
+        add_sums(&totals[i], 1, PANEL_VECTORS, tile->sums);
+}
+
+static void multiply_slices(const mu_tile *tile) {
+    MU_UNROLL
+    for (mu_dtype dtype = MU_F32; dtype <= MU_BF16; dtype++) {
+        MU_UNROLL
+        for (size_t streams = 2; streams <= MU_STREAMS; streams++)
+            if ((mu_format)dtype == tile->format && streams == tile->row_count)
+                run_streams(tile, dtype, streams);
+    }
+}
+
 static void multiply_f32(const mu_tile *tile) {
     multiply(tile, MU_F32);
 }
@@ -191,8 +222,10 @@ static void multiply_bf16(const mu_tile *tile) {
 }
 
 static mu_product product_of(void (*kernel)(const mu_tile *tile)) {
-    return (mu_product){
-        .multiply = kernel, .tile_rows = TILE_ROWS, .stream_distance = STREAM_DISTANCE};
+    return (mu_product){.multiply = kernel,
+                        .tile_rows = TILE_ROWS,
+                        .stream_distance = STREAM_DISTANCE,
+                        .multiply_slices = multiply_slices};
 }
 
 void mu_avx2_install_products(mu_kernels *kernels) {

@@ -214,6 +214,23 @@ TEST(the_bits_do_not_depend_on_the_threads) {
     }
 }
 
+TEST(a_lone_row_gets_the_bits_that_it_gets_among_others) {
+    MU_SCOPED(mu_strings_clear) mu_strings isas = {0};
+    assert_ok(mu_compute_list_isas(&isas));
+    for (size_t type = 0; type < MU_COUNT(dtypes); type++) {
+        trial_spec spec = spec_of(5 * MU_SLICE + 3, MU_PANEL + 1, dtypes[type]);
+        spec.experts = 1;
+        MU_SCOPED(trial_clear) trial crowd = trial_make(spec);
+        trial lone = crowd;
+        lone.spec.pairs = 1;
+        for (size_t i = 0; i < isas.count; i++) {
+            MU_SCOPED(mu_free_drop) void *among = run_with(&crowd, isas.items[i], 1);
+            MU_SCOPED(mu_free_drop) void *alone = run_with(&lone, isas.items[i], 1);
+            assert_memory_equal(alone, among, trial_out_bytes(&lone));
+        }
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_around_every_boundary_agree_with_f64),
@@ -232,6 +249,7 @@ int main(void) {
         cmocka_unit_test(a_nan_stays_in_its_own_row),
         cmocka_unit_test(a_batch_leaves_nothing_behind_for_the_next),
         cmocka_unit_test(the_bits_do_not_depend_on_the_threads),
+        cmocka_unit_test(a_lone_row_gets_the_bits_that_it_gets_among_others),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
