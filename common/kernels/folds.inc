@@ -112,21 +112,27 @@ INTEGER_FOLDS(16)
 INTEGER_FOLDS(32)
 INTEGER_FOLDS(64)
 
-#define FLOAT_ROW(name)                            \
-    (mu_folds){{[MU_OP_SUM] = sum_##name,          \
-                [MU_OP_MIN] = min_##name,          \
-                [MU_OP_MAX] = max_##name,          \
-                [MU_OP_PRODUCT] = product_##name}, \
-               divide_##name}
+#define FLOAT_ROW(name)                     \
+    (mu_folds) {                            \
+        {[MU_OP_SUM] = sum_##name,          \
+         [MU_OP_MIN] = min_##name,          \
+         [MU_OP_MAX] = max_##name,          \
+         [MU_OP_PRODUCT] = product_##name}, \
+            divide_##name                   \
+    }
 
-#define INTEGER_ROW(sign, bits)                            \
-    (mu_folds){.by_op = {[MU_OP_SUM] = sum_##bits,         \
-                         [MU_OP_MIN] = min_##sign##bits,   \
-                         [MU_OP_MAX] = max_##sign##bits,   \
-                         [MU_OP_PRODUCT] = product_##bits, \
-                         [MU_OP_AND] = and_##bits,         \
-                         [MU_OP_OR] = or_##bits,           \
-                         [MU_OP_XOR] = xor_##bits}}
+#define INTEGER_ROW(sign, bits)               \
+    (mu_folds) {                              \
+        .by_op = {                            \
+            [MU_OP_SUM] = sum_##bits,         \
+            [MU_OP_MIN] = min_##sign##bits,   \
+            [MU_OP_MAX] = max_##sign##bits,   \
+            [MU_OP_PRODUCT] = product_##bits, \
+            [MU_OP_AND] = and_##bits,         \
+            [MU_OP_OR] = or_##bits,           \
+            [MU_OP_XOR] = xor_##bits          \
+        }                                     \
+    }
 
 static void install_vector_folds(mu_kernels *kernels) {
     kernels->folds[MU_F32] = FLOAT_ROW(f32);

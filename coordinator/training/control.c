@@ -68,8 +68,6 @@ static mu_status apply_rule(void *context) {
     mu_run *run = wish->run;
     MU_TRY(mu_run_check_open(run));
     MU_TRY(wish->rule(&run->course, mu_now()));
-    if (wish->rule == mu_course_start)
-        run->started_with = run->course.needed;
     if (mu_failed(run->port_problem))
         mu_run_reopen_port(run);
     mu_run_settle(run);
@@ -87,8 +85,14 @@ static mu_status steer(mu_run *run, mu_status (*rule)(mu_course *course, mu_time
     return remember(run, state);
 }
 
+static mu_status start_and_note_crew(mu_course *course, mu_time now) {
+    MU_TRY(mu_course_start(course, now));
+    MU_OWNER(course, mu_run, course)->started_with = course->needed;
+    return MU_OK;
+}
+
 mu_status mu_run_start(mu_run *run) {
-    return steer(run, mu_course_start, 0);
+    return steer(run, start_and_note_crew, 0);
 }
 
 mu_status mu_run_pause(mu_run *run) {

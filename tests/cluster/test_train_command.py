@@ -10,15 +10,9 @@ import pytest
 from safetensors.numpy import save_file
 
 import muster
-from harness import BIN, PATIENCE, Cluster
+from harness import BIN, PATIENCE
 
 ONES = {"w": np.ones(300_000, np.float32)}
-
-
-@pytest.fixture(scope="module")
-def daemons(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster
 
 
 @pytest.fixture

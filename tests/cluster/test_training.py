@@ -10,18 +10,12 @@ import pytest
 
 import muster
 from callers import call, login, member_id
-from harness import Cluster, wait_until
+from harness import wait_until
 from raw import fails
 from seats import PART_VALUES, Seat
 
 NAMES = (f"run {number}" for number in itertools.count())
 PLAIN_SGD = {"optimizer": "sgd", "momentum": 0, "learning_rate": 1}
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster
 
 
 class Scene:

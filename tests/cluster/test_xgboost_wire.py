@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 import pytest
 
-from harness import PATIENCE, Cluster
+from harness import PATIENCE
 from interop import wire
 from interop.peers import Job
 from interop.wire import AND, MAX, MIN, NEW, OLD, OR, SUM, TYPES, XOR
@@ -62,12 +62,6 @@ INT_SUM = TYPES[NEW].index("int32"), SUM
 def assert_fails(future, code, *words):
     assert future.code().name == code, future.details()
     assert all(word in future.details() for word in words), future.details()
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster
 
 
 @pytest.fixture

@@ -27,12 +27,6 @@ numbers = itertools.count()
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster
-
-
-@pytest.fixture(scope="module")
 def processes(tmp_path_factory):
     home = tmp_path_factory.mktemp("flower")
     with contextlib.closing(Flower(home)) as first, contextlib.closing(Flower(home)) as second:

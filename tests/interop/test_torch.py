@@ -15,7 +15,6 @@ import pytest
 
 import muster
 from callers import login
-from harness import Cluster
 from proxy import ProxiedCluster
 
 pytestmark = pytest.mark.heavy
@@ -77,12 +76,6 @@ def assert_weights_are_those_of_gloo(folder, reference):
         assert "body.1.running_mean" in ours.files
         for name in ours.files:
             np.testing.assert_allclose(ours[name], gloo[name], 1e-5, 1e-6, err_msg=name)
-
-
-@pytest.fixture(scope="module")
-def daemons(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as daemons:
-        yield daemons
 
 
 @pytest.fixture(scope="module")

@@ -23,12 +23,6 @@ TRAININGS = [(release, split) for release, splits in SPLITS.items() for split in
 either_security = pytest.mark.parametrize("plaintext", [True, False], ids=["plaintext", "TLS"])
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
-        yield cluster
-
-
 @pytest.fixture
 def new_job(cluster):
     with contextlib.ExitStack() as stack:

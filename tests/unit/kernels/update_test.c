@@ -38,7 +38,7 @@ static void check_rules(const mu_kernels *kernels) {
         run got = train(kernels, rule);
         run expected = train(&reference, rule);
         assert_true(got.squares > 0);
-        assert_memory_equal(&got, &expected, sizeof got);
+        assert_memory_equal((char *)&got, (char *)&expected, sizeof got);
     }
 }
 
