@@ -8,11 +8,11 @@ import sys
 
 import numpy as np
 import pytest
-from hosts import COMMON, FAMILIES
 
 import muster
 from checkpoints import Checkpoint
 from harness import Cluster
+from hosts import COMMON, FAMILIES
 
 _numbers = itertools.count()
 

@@ -5,10 +5,10 @@ import json
 import gguf
 import numpy as np
 import pytest
-from hosts import COMMON, EXPERTS, FAMILIES, TOLERANCE, remote_layers
 
 import muster
 from ggufs import write_gguf
+from hosts import COMMON, EXPERTS, FAMILIES, TOLERANCE, remote_layers
 
 pytestmark = pytest.mark.heavy
 

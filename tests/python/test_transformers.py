@@ -13,10 +13,10 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from hosts import COMMON, EXPERTS, FAMILIES, TOLERANCE, remote_layers
 
 import muster
 from ggufs import write_gguf
+from hosts import COMMON, EXPERTS, FAMILIES, TOLERANCE, remote_layers
 
 pytestmark = pytest.mark.heavy
 
