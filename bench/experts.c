@@ -19,7 +19,7 @@ typedef struct layer {
 
 static void layer_clear(layer *self) {
     for (uint32_t i = 0; i < self->count; i++)
-        mu_expert_destroy(self->experts[i]);
+        mu_expert_release(self->experts[i]);
     mu_compute_drop(&self->compute);
     mu_checkpoint_close(self->checkpoint);
 }
@@ -69,8 +69,17 @@ static mu_status run_batch(const layer *self, size_t tokens, size_t top) {
         experts[pair] = self->experts[numbers[pair] % self->count];
         numbers[pair] = (uint32_t)(pair / top);
     }
-    mu_batch batch = {floats,  MU_F32, tokens,  hidden,          pairs, numbers,
-                      experts, true,   weights, floats + values, MU_F32};
+    mu_batch batch = {floats,
+                      MU_F32,
+                      tokens,
+                      hidden,
+                      pairs,
+                      numbers,
+                      experts,
+                      true,
+                      weights,
+                      floats + values,
+                      .out_dtype = MU_F32};
     mu_time started = mu_now();
     MU_TRY(mu_compute_run(self->compute, &batch));
     send_seconds(mu_seconds(mu_now() - started));

@@ -1,5 +1,6 @@
 add_library(mu_client STATIC
-  client.c connection.c exec_rules.c link.c manifest_message.c router.c routes.c split.c
+  choice.c cluster.c connection.c exec.c exec_rules.c link.c manifest_message.c model.c peer.c
+  router.c routes.c split.c
   collectives/calls.c collectives/communicator.c collectives/feed.c collectives/jobs.c
   collectives/transfer.c
   training/compressor.c training/layout_message.c training/liaison.c training/pull.c
@@ -15,9 +16,9 @@ set_source_files_properties(split.c training/compressor.c training/replica.c
 
 add_executable(muster
   cli/bench.c cli/bench_kernels.c cli/bench_kernels_layers.c cli/bench_kernels_limits.c cli/child.c
-  cli/command.c cli/dev.c cli/job.c cli/json.c cli/local.c cli/login.c cli/main.c
-  cli/member.c cli/model.c
-  cli/model_inspect.c cli/progress.c cli/status.c cli/table.c cli/token.c cli/xgboost.c
+  cli/command.c cli/dev.c cli/job.c cli/json.c cli/local.c cli/login.c cli/main.c cli/member.c
+  cli/model.c cli/model_inspect.c cli/model_show.c cli/progress.c cli/status.c cli/table.c
+  cli/token.c cli/xgboost.c
   cli/train/create.c cli/train/settings.c cli/train/show.c cli/train/status.c cli/train/train.c
   cli/train/upload.c)
 target_link_libraries(muster PRIVATE mu_client mu_kernels PkgConfig::JANSSON)

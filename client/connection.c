@@ -10,6 +10,7 @@
 
 /* The coordinator bounds each step of a load, so this is a last resort. */
 #define LOAD_TIMEOUT (24 * 3600 * MU_SECOND)
+#define VIGIL_PAUSE (100 * MU_MILLISECOND)
 
 static bool find_folder(mu_status (*locate)(const char *name, mu_path *out), const char *name,
                         mu_path *out) {
@@ -53,8 +54,19 @@ mu_status mu_connection_open(const mu_connect_options *options, mu_connection *o
     if (credentials->addresses.count == 0)
         MU_TRY(mu_strings_add(&credentials->addresses, "127.0.0.1"));
     MU_TRY(mu_engine_create(&out->engine));
-    return mu_dial_wait(out->engine, credentials, MU_DIAL_PROXY_FIRST, mu_connection_deadline(out),
-                        &out->channel);
+    MU_TRY(mu_dial_wait(out->engine, credentials, MU_DIAL_PROXY_FIRST, mu_connection_deadline(out),
+                        &out->channel));
+    mu_channel_be_patient(out->channel);
+    return MU_OK;
+}
+
+mu_status mu_connection_open_beside(const mu_connection *model, mu_connection *out) {
+    out->timeout = model->timeout;
+    MU_TRY(mu_engine_create(&out->engine));
+    MU_TRY(mu_channel_open_beside(model->channel, out->engine, &model->credentials, NULL, NULL,
+                                  &out->channel));
+    mu_channel_be_patient(out->channel);
+    return MU_OK;
 }
 
 void mu_connection_close(mu_connection *connection) {
@@ -64,45 +76,111 @@ void mu_connection_close(mu_connection *connection) {
     *connection = (mu_connection){0};
 }
 
-typedef struct model_load {
-    const mu_model_options *options;
-    mu_pb_model *model;
+/* A long call, which may be made again to no harm. */
+typedef struct vigil {
+    mu_status (*start)(mu_channel *channel, struct vigil *self);
     bool ended;
     mu_status status;
+} vigil;
+
+/* Starts again whenever the coordinator has been away. */
+static mu_status keep_vigil(mu_connection *connection, vigil *self) {
+    do {
+        *self = (vigil){.start = self->start};
+        MU_TRY(mu_channel_wake(connection->channel, mu_connection_deadline(connection)));
+        MU_TRY(self->start(connection->channel, self));
+        while (!self->ended)
+            mu_engine_step(connection->engine, MU_NEVER);
+        for (mu_time next = mu_now() + VIGIL_PAUSE;
+             self->status.code == MU_UNAVAILABLE && mu_now() < next;)
+            mu_engine_step(connection->engine, next);
+    } while (self->status.code == MU_UNAVAILABLE);
+    return self->status;
+}
+
+typedef struct model_load {
+    vigil vigil;
+    mu_pb_load_model_request request;
+    const mu_model_options *options;
+    mu_pb_model *model;
 } model_load;
 
 static void on_progress(void *context, mu_status status,
                         const mu_pb_load_model_progress *progress) {
     model_load *load = context;
-    load->ended = !progress;
-    if (!mu_failed(load->status))
-        load->status = status;
+    load->vigil.ended = !progress;
+    if (!mu_failed(load->vigil.status))
+        load->vigil.status = status;
     if (progress && load->options->progress)
         load->options->progress(load->options->context, progress->loaded_bytes,
                                 progress->total_bytes);
     if (progress && progress->model && !load->model)
-        load->status = MU_PB_CLONE(load->model, progress->model);
+        load->vigil.status = MU_PB_CLONE(load->model, progress->model);
+}
+
+static mu_status start_load(mu_channel *channel, vigil *self) {
+    model_load *load = MU_OWNER(self, model_load, vigil);
+    return mu_rpc_coordinator_load_model_start(channel, &load->request, mu_now() + LOAD_TIMEOUT,
+                                               on_progress, load, NULL);
 }
 
 mu_status mu_connection_load_model(mu_connection *connection, const char *path,
-                                   const mu_model_options *options, mu_pb_model **out) {
+                                   const mu_model_options *options, bool dry_run,
+                                   mu_pb_model **out) {
     /* A path that is not here may still mean something under the coordinator's folders. */
     mu_path resolved;
     if (!mu_failed(mu_locate_here(path, &resolved)))
         path = resolved.text;
-    mu_pb_load_model_request request =
-        MU_PB(load_model_request, .path = (char *)path, .name = (char *)options->name,
-              .replicas = options->replicas, .quantize = options->quantize);
-    model_load load = {.options = options};
-    MU_TRY(mu_channel_wake(connection->channel, mu_connection_deadline(connection)));
-    MU_TRY(mu_rpc_coordinator_load_model_start(connection->channel, &request,
-                                               mu_now() + LOAD_TIMEOUT, on_progress, &load, NULL));
-    while (!load.ended)
-        mu_engine_step(connection->engine, MU_NEVER);
+    model_load load = {
+        .vigil.start = start_load,
+        .request =
+            MU_PB(load_model_request, .path = (char *)path, .name = (char *)options->name,
+                  .replicas = options->replicas, .quantize = options->quantize, .dry_run = dry_run),
+        .options = options,
+    };
+    mu_status status = keep_vigil(connection, &load.vigil);
     MU_SCOPED(mu_pb_drop) mu_pb_model *model = load.model;
-    MU_TRY(load.status);
+    MU_TRY(status);
     *out = MU_TAKE(model);
     return *out ? MU_OK : MU_ERROR(MU_INTERNAL, "the load ended with no model");
+}
+
+typedef struct drain {
+    vigil vigil;
+    const char *worker_id;
+    void (*progress)(void *context, uint64_t moved, uint64_t total);
+    void *context;
+    uint64_t total;
+} drain;
+
+static void on_drained(void *context, mu_status status,
+                       const mu_pb_drain_worker_progress *progress) {
+    drain *self = context;
+    self->vigil.ended = !progress;
+    self->vigil.status = status;
+    if (progress && self->progress && (self->total = MU_MAX(self->total, progress->bytes_left)) > 0)
+        self->progress(self->context, self->total - progress->bytes_left, self->total);
+}
+
+static mu_status start_drain(mu_channel *channel, vigil *watch) {
+    drain *self = MU_OWNER(watch, drain, vigil);
+    return mu_rpc_coordinator_drain_worker_start(
+        channel, &MU_PB(drain_worker_request, .id = (char *)self->worker_id),
+        mu_now() + LOAD_TIMEOUT, on_drained, self, NULL);
+}
+
+mu_status mu_connection_drain(mu_connection *connection, const char *worker_id,
+                              void (*progress)(void *context, uint64_t moved, uint64_t total),
+                              void *context) {
+    drain self = {{.start = start_drain}, worker_id, progress, context, 0};
+    return keep_vigil(connection, &self.vigil);
+}
+
+mu_status mu_connection_remove_member(mu_connection *connection, const char *id) {
+    MU_SCOPED(mu_pb_drop) mu_pb_remove_member_reply *reply = NULL;
+    return mu_rpc_coordinator_remove_member_wait(connection->channel,
+                                                 &MU_PB(remove_member_request, .id = (char *)id),
+                                                 mu_connection_deadline(connection), &reply);
 }
 
 mu_status mu_enroll(mu_channel *channel, mu_time deadline, mu_credentials *credentials) {

@@ -22,6 +22,10 @@ typedef struct mu_connection {
 
 /* Finds credentials as mu_connect says. Close `out` after a failure too. */
 MU_MUST_USE mu_status mu_connection_open(const mu_connect_options *options, mu_connection *out);
+
+/* A second one to the same coordinator. `model` is only read, and may be in use on another thread.
+ */
+MU_MUST_USE mu_status mu_connection_open_beside(const mu_connection *model, mu_connection *out);
 void mu_connection_close(mu_connection *connection);
 
 /* For a short call that starts now. */
@@ -29,9 +33,18 @@ static inline mu_time mu_connection_deadline(const mu_connection *connection) {
     return mu_now() + connection->timeout;
 }
 
-/* Waits for a model to load. mu_pb_drop frees `*out`. */
+/* Waits for a model to load, or with `dry_run` only for its plan. mu_pb_drop frees `*out`. */
 MU_MUST_USE mu_status mu_connection_load_model(mu_connection *connection, const char *path,
-                                               const mu_model_options *options, mu_pb_model **out);
+                                               const mu_model_options *options, bool dry_run,
+                                               mu_pb_model **out);
+
+/* Waits for a worker to be empty. `progress`, which may be NULL, gets the bytes moved and all. */
+MU_MUST_USE mu_status mu_connection_drain(mu_connection *connection, const char *worker_id,
+                                          void (*progress)(void *context, uint64_t moved,
+                                                           uint64_t total),
+                                          void *context);
+
+MU_MUST_USE mu_status mu_connection_remove_member(mu_connection *connection, const char *id);
 
 /* Trades the token in `credentials` for a certificate, over a channel opened with them. The key is
  * made here and stays here. */

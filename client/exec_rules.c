@@ -34,10 +34,12 @@ mu_status mu_exec_measure(const mu_exec_request *request, uint32_t hidden, uint6
         .pairs = pairs,
         .row_bytes = hidden * mu_dtype_lookup(request->rows.dtype)->bytes,
         .output_dtype = output_dtype,
-        .output_rows = request->weighted ? rows : pairs,
+        .output_rows = mu_exec_sums(request) ? rows : pairs,
         .output_row_bytes = hidden * mu_dtype_lookup(output_dtype)->bytes,
     };
     MU_TRY(check_limit("input", rows, out->row_bytes));
+    if (request->weighted && request->ordered)
+        MU_TRY(check_limit("ordered results", pairs, hidden * sizeof(float)));
     return check_limit("output", out->output_rows,
                        request->weighted ? hidden * sizeof(float) : out->output_row_bytes);
 }

@@ -17,6 +17,17 @@ typedef struct mu_exec_sizes {
     size_t output_rows, output_row_bytes;
 } mu_exec_sizes;
 
+/* Whether the output is each row's sum, and not a row for each pair. */
+static inline bool mu_exec_sums(const mu_exec_request *request) {
+    return request->weighted && !request->per_pair;
+}
+
+/* What `pairs` of so many different experts cost, in bytes of weights read. An expert's later rows
+ * find its weights in the cache. */
+static inline uint64_t mu_exec_work(uint64_t expert_bytes, size_t experts, size_t pairs) {
+    return expert_bytes * experts + expert_bytes * (pairs - experts) / 8;
+}
+
 static inline size_t mu_exec_output_bytes(const mu_exec_sizes *sizes) {
     return sizes->output_rows * sizes->output_row_bytes;
 }

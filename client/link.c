@@ -15,6 +15,7 @@ struct mu_link {
     mu_call *stream;
     bool second_try; /* this stream replaced one that failed, and has carried no reply yet */
     uint64_t last_id;
+    mu_time heard;
     mu_list waiting;
 };
 
@@ -52,7 +53,8 @@ mu_identity_text mu_link_describe(const mu_link *link) {
 }
 
 static void finish_leg(mu_leg *leg, const mu_exec_reply *reply) {
-    mu_leg_withdraw(leg, false);
+    leg->link = NULL;
+    mu_list_remove(&leg->entry);
     leg->done(leg, reply);
 }
 
@@ -117,21 +119,27 @@ static void on_stream(void *context, mu_status status, const mu_exec_reply *repl
         return;
     }
     link->second_try = false;
+    link->heard = mu_now();
     MU_LIST_EACH (at, &link->waiting) {
         mu_leg *leg = MU_OWNER(at, mu_leg, entry);
         if (leg->request->id == reply->id) {
+            leg->answered = true;
             finish_leg(leg, reply);
             return;
         }
     }
 }
 
+static void move_to(mu_link *link, const char *address) {
+    if (mu_text_equal(address, link->address.text))
+        return;
+    MU_SET_TEXT(link->address.text, address);
+    if (mu_list_is_empty(&link->waiting))
+        disconnect(link);
+}
+
 mu_status mu_link_send(mu_link *link, const char *address, mu_leg *leg) {
-    if (!mu_text_equal(address, link->address.text)) {
-        MU_SET_TEXT(link->address.text, address);
-        if (mu_list_is_empty(&link->waiting))
-            disconnect(link);
-    }
+    move_to(link, address);
     leg->request->id = ++link->last_id;
     MU_TRY(transmit(link, leg));
     leg->link = link;
@@ -139,9 +147,28 @@ mu_status mu_link_send(mu_link *link, const char *address, mu_leg *leg) {
     return MU_OK;
 }
 
+/* Nothing is lost if it cannot be sent. */
+static void send_cancel(const mu_link *link, uint64_t id) {
+    if (link->stream &&
+        mu_failed(mu_call_send(link->stream, &(mu_exec_request){.id = id, .cancel = true})))
+        return;
+}
+
 void mu_leg_withdraw(mu_leg *leg, bool timed_out) {
     mu_link *link = MU_TAKE(leg->link);
     mu_list_remove(&leg->entry);
     if (link && timed_out && mu_list_is_empty(&link->waiting))
         disconnect(link);
+    else if (link)
+        send_cancel(link, leg->request->id);
+}
+
+mu_time mu_link_heard(const mu_link *link) {
+    return link->heard;
+}
+
+void mu_link_probe(mu_link *link, const char *address) {
+    move_to(link, address);
+    if (link->stream || !mu_failed(connect_stream(link)))
+        send_cancel(link, ++link->last_id);
 }

@@ -14,6 +14,7 @@ typedef struct mu_leg {
     /* Runs once, unless the leg is withdrawn. A link that breaks makes up a failed reply. */
     void (*done)(struct mu_leg *leg, const mu_exec_reply *reply);
 
+    bool answered; /* by the peer itself, and not by a link that broke */
     mu_link *link; /* NULL unless it is waiting */
     mu_list entry;
 } mu_leg;
@@ -34,9 +35,15 @@ mu_identity_text mu_link_describe(const mu_link *link);
 /* `address` is used when a connection is next made. A failure skips `done`. */
 MU_MUST_USE mu_status mu_link_send(mu_link *link, const char *address, mu_leg *leg);
 
-/* Does nothing to a leg that is not waiting. If it `timed_out` and was the only one, the connection
- * is dropped: that frees what was queued for a frozen peer, and calls off the work. */
+/* Calls off its work, unless it is not waiting. If it `timed_out` and was the only one, the
+ * connection is dropped, which frees what was queued for a frozen peer. */
 void mu_leg_withdraw(mu_leg *leg, bool timed_out);
+
+/* When the last reply came, or 0. */
+mu_time mu_link_heard(const mu_link *link);
+
+/* Has the peer say something, if it can. */
+void mu_link_probe(mu_link *link, const char *address);
 
 /* Drops the connection, and fails every waiting leg. */
 void mu_link_break(mu_link *link, mu_status failure);

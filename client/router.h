@@ -1,4 +1,7 @@
-/* The one router: it sends each worker its part of an Exec, all at once, and merges the answers. */
+/* The one router: it sends each worker its portion of an Exec, all at once, and merges the answers.
+ *
+ * A portion whose worker fails is cut again for other holders of its experts. So is one that is
+ * late, and then whichever way answers first counts, and the other is called off. */
 #ifndef MU_CLIENT_ROUTER_H
 #define MU_CLIENT_ROUTER_H
 
@@ -20,22 +23,25 @@ MU_MUST_USE mu_status mu_router_create(mu_engine *engine, const mu_credentials *
  * before its first Exec. */
 void mu_router_follow(mu_router *router, const mu_channel *model);
 
-/* Fails the routings that still wait for a worker. */
+/* Fails the routings that still wait. */
 void mu_router_destroy(mu_router *router);
 MU_DEFINE_DROP(mu_router, mu_router_destroy);
 
-/* Checks `request` and sends it on its way; neither it nor `routes` is needed afterwards. `done`
- * runs later, by `deadline`, unless this fails. `out` may be NULL. */
-MU_MUST_USE mu_status mu_router_exec(mu_router *router, const mu_routes *routes,
+/* Checks `request`, which is not needed afterwards, and sends it on its way. `done` runs later, by
+ * `deadline`, unless this fails. Experts that no worker can serve are UNAVAILABLE at once, unless
+ * the coordinator is restarting. `out` may be NULL. */
+MU_MUST_USE mu_status mu_router_exec(mu_router *router, mu_routes *routes,
                                      const mu_exec_request *request, mu_time deadline,
                                      mu_routing_done done, void *context, mu_routing **out);
 
+/* Of its rows and its output. */
+size_t mu_routing_bytes(const mu_routing *routing);
 size_t mu_routing_output_bytes(const mu_routing *routing);
 
-/* `done` does not run. */
+/* Calls off its work. `done` does not run. */
 void mu_routing_abandon(mu_routing *routing);
 
-/* Fails what waits for a worker that is known to be gone, rather than let it time out. */
+/* Gives up on what waits for a worker that is known to be gone, rather than let it time out. */
 void mu_router_forget(mu_router *router, const char *worker_id, mu_status reason);
 
 #endif

@@ -1,98 +1,148 @@
 #include "client/routes.h"
 
+#include <string.h>
+
 #include "base/text.h"
 #include "client/exec_rules.h"
 #include "client/manifest_message.h"
-#include "rpc/control.h"
 
-static uint32_t *holders_of(const mu_routes *routes, uint32_t layer, uint32_t expert) {
-    size_t index = (size_t)layer * routes->manifest.experts + expert;
-    return routes->holders + index * routes->model->replicas;
+static size_t place_of(const mu_manifest *manifest, uint32_t layer, uint32_t expert) {
+    return (size_t)layer * manifest->experts + expert;
 }
 
-static mu_status add_holder(mu_routes *routes, uint32_t share, uint32_t layer, uint32_t expert) {
-    MU_TRY(mu_expert_check(&routes->manifest, layer, expert));
-    uint32_t *holders = holders_of(routes, layer, expert);
-    for (uint32_t replica = 0; replica < routes->model->replicas; replica++) {
-        if (!holders[replica]) {
-            holders[replica] = share + 1;
-            return MU_OK;
+/* Moves each expert's cursor on by one for each of its holders, and puts those in `holders` unless
+ * that is NULL. */
+static mu_status walk_shares(const mu_manifest *manifest, const mu_pb_model *model,
+                             uint32_t *cursors, uint32_t *holders) {
+    for (uint32_t share = 0; share < model->n_shares; share++) {
+        const char *id = model->shares[share]->worker_id;
+        if (id && strlen(id) >= MU_ID_SIZE)
+            return MU_ERROR(MU_DATA_LOSS, "a worker's id is too long");
+        for (size_t i = 0; i < model->shares[share]->n_assignments; i++) {
+            const mu_pb_layer_experts *held = model->shares[share]->assignments[i];
+            for (size_t j = 0; j < held->n_experts; j++) {
+                MU_TRY(mu_expert_check(manifest, held->layer, held->experts[j]));
+                uint32_t at = cursors[place_of(manifest, held->layer, held->experts[j])]++;
+                if (holders)
+                    holders[at] = share;
+            }
         }
-    }
-    return MU_ERROR(MU_DATA_LOSS, "layer %u expert %u has too many copies", layer, expert);
-}
-
-static mu_status add_share(mu_routes *routes, uint32_t index) {
-    const mu_pb_share *share = routes->model->shares[index];
-    for (size_t i = 0; i < share->n_assignments; i++) {
-        const mu_pb_layer_experts *held = share->assignments[i];
-        for (size_t j = 0; j < held->n_experts; j++)
-            MU_TRY(add_holder(routes, index, held->layer, held->experts[j]));
     }
     return MU_OK;
 }
 
+mu_status mu_routes_update(mu_routes *routes, const mu_pb_model *model) {
+    const char *fingerprint = model->manifest ? model->manifest->fingerprint : "";
+    if (!mu_text_equal(fingerprint, routes->manifest.fingerprint))
+        return MU_ERROR(MU_FAILED_PRECONDITION,
+                        "the model '%s' is now the checkpoint %.40s, not %s", model->name,
+                        fingerprint, routes->manifest.fingerprint);
+    size_t places = place_of(&routes->manifest, routes->manifest.layers, 0);
+    MU_SCOPED(mu_free_drop) uint32_t *starts = NULL;
+    MU_SCOPED(mu_free_drop) uint32_t *holders = NULL;
+    mu_pb_model *copy = NULL;
+    /* Counted two places on, the sums are one place on, and the second walk moves them home. */
+    MU_TRY(MU_NEW_ARRAY(starts, places + 2));
+    MU_TRY(walk_shares(&routes->manifest, model, starts + 2, NULL));
+    for (size_t i = 2; i < places + 2; i++)
+        starts[i] += starts[i - 1];
+    MU_TRY(MU_NEW_ARRAY(holders, starts[places + 1]));
+    MU_TRY(walk_shares(&routes->manifest, model, starts + 1, holders));
+    MU_TRY(MU_PB_CLONE(copy, model));
+    mu_pb_drop(&routes->model);
+    free(routes->starts);
+    free(routes->holders);
+    routes->model = copy;
+    routes->starts = MU_TAKE(starts);
+    routes->holders = MU_TAKE(holders);
+    return MU_OK;
+}
+
 mu_status mu_routes_create(const mu_pb_model *model, mu_routes **out) {
-    if (model->replicas < 1 || model->replicas > MU_MAX_REPLICAS)
-        return MU_ERROR(MU_DATA_LOSS, "a model cannot have %u replicas", model->replicas);
     MU_TRY(mu_name_check(model->name));
     MU_SCOPED(mu_routes_drop) mu_routes *routes = NULL;
     MU_TRY(MU_NEW(routes));
+    routes->owners = 1;
     MU_TRY(mu_manifest_from_message(model->manifest, &routes->manifest));
-    MU_TRY(MU_PB_CLONE(routes->model, model));
-    size_t experts = (size_t)routes->manifest.layers * routes->manifest.experts;
-    MU_TRY(MU_NEW_ARRAY(routes->holders, experts * model->replicas));
-    for (uint32_t share = 0; share < model->n_shares; share++)
-        MU_TRY(add_share(routes, share));
+    MU_TRY(mu_routes_update(routes, model));
     *out = MU_TAKE(routes);
     return MU_OK;
 }
 
 mu_status mu_routes_create_relayed(const mu_pb_model *model, const char *address, mu_routes **out) {
-    mu_pb_share *relay = &MU_PB(share, .address = (char *)address, .live = true);
+    mu_pb_share *relay = &MU_PB(share, .address = (char *)address);
     MU_TRY(mu_routes_create(&MU_PB(model, .name = model->name, .manifest = model->manifest,
-                                   .replicas = 1, .n_shares = 1, .shares = &relay),
+                                   .n_shares = 1, .shares = &relay),
                             out));
-    for (size_t i = 0; i < (size_t)(*out)->manifest.layers * (*out)->manifest.experts; i++)
-        (*out)->holders[i] = 1;
+    (*out)->relayed = true;
     return MU_OK;
 }
 
-void mu_routes_destroy(mu_routes *routes) {
+mu_routes *mu_routes_share(mu_routes *routes) {
+    routes->owners++;
+    return routes;
+}
+
+void mu_routes_release(mu_routes *routes) {
+    if (--routes->owners > 0)
+        return;
     mu_pb_drop(&routes->model);
+    mu_messages_clear(&routes->timings);
     free(routes->holders);
+    free(routes->starts);
     free(routes);
 }
 
-mu_status mu_share_set_text(char **field, const char *text) {
-    char *copy = NULL;
-    MU_TRY(mu_text_format(&copy, "%s", text));
-    if (*field != protobuf_c_empty_string)
-        free(*field);
-    *field = copy;
-    return MU_OK;
+mu_holders mu_routes_holders(const mu_routes *routes, uint32_t layer, uint32_t expert) {
+    static const uint32_t relay = 0;
+    const uint32_t *start = &routes->starts[place_of(&routes->manifest, layer, expert)];
+    return routes->relayed ? (mu_holders){&relay, 1}
+                           : (mu_holders){routes->holders + start[0], start[1] - start[0]};
 }
 
-bool mu_routes_find(const mu_routes *routes, uint32_t layer, uint32_t expert, uint32_t *share) {
-    const uint32_t *holders = holders_of(routes, layer, expert);
-    uint32_t replicas = routes->model->replicas;
-    /* Neighbouring experts start at different replicas, which spreads a layer's work. */
-    for (uint32_t i = 0; i < replicas; i++) {
-        uint32_t holder = holders[(expert + i) % replicas];
-        if (holder && routes->model->shares[holder - 1]->live) {
-            *share = holder - 1;
-            return true;
-        }
-    }
+static bool awaits(const mu_pb_share *share, uint32_t layer, uint32_t expert) {
+    for (size_t i = 0; i < share->n_awaited; i++)
+        for (size_t j = 0; share->awaited[i]->layer == layer && j < share->awaited[i]->n_experts;
+             j++)
+            if (share->awaited[i]->experts[j] == expert)
+                return true;
     return false;
 }
 
-mu_status mu_routes_missing(const mu_routes *routes, uint32_t layer, uint32_t expert) {
-    const uint32_t *holders = holders_of(routes, layer, expert);
-    char workers[256] = "";
-    for (uint32_t i = 0; i < routes->model->replicas && holders[i]; i++)
-        mu_text_append(workers, sizeof workers, "%s%s", i ? ", " : "",
-                       routes->model->shares[holders[i] - 1]->worker_id);
-    return MU_ERROR(MU_UNAVAILABLE, "layer %u expert %u: no live worker holds it (waiting for %s)",
-                    layer, expert, workers);
+void mu_routes_name_awaited(const mu_routes *routes, uint32_t layer, uint32_t expert, char *out,
+                            size_t size) {
+    for (size_t i = 0; i < routes->model->n_shares; i++) {
+        const mu_pb_share *share = routes->model->shares[i];
+        if (awaits(share, layer, expert) && !strstr(out, share->worker_id))
+            mu_text_append(out, size, "%s%s", *out ? ", " : "", share->worker_id);
+    }
+}
+
+mu_pb_timing *mu_routes_timing(const mu_routes *routes, const char *worker_id) {
+    mu_pb_timing *const *timings = routes->timings.items;
+    for (size_t i = 0; i < routes->timings.count; i++)
+        if (mu_text_equal(timings[i]->worker_id, worker_id))
+            return timings[i];
+    return NULL;
+}
+
+void mu_timing_add(mu_pb_timing *sum, const mu_pb_timing *timing) {
+    sum->calls += timing->calls;
+    sum->network_ns += timing->network_ns;
+    sum->queue_ns += timing->queue_ns;
+    sum->compute_ns += timing->compute_ns;
+    sum->alone_ns += timing->alone_ns;
+}
+
+void mu_routes_note(mu_routes *routes, const mu_pb_timing *timing) {
+    mu_pb_timing *sum = mu_routes_timing(routes, timing->worker_id);
+    if (sum) {
+        mu_timing_add(sum, timing);
+        return;
+    }
+    /* Without the memory for it, a timing is not worth a failure. */
+    for (size_t i = 0; i < routes->model->n_shares; i++)
+        if (mu_text_equal(routes->model->shares[i]->worker_id, timing->worker_id) &&
+            !mu_failed(mu_messages_add(&routes->timings, &timing->base)))
+            return;
 }

@@ -1,40 +1,58 @@
-/* Which workers hold each expert of a model. */
+/* Which workers can serve each expert of a model, and where its calls' time has gone. */
 #ifndef MU_CLIENT_ROUTES_H
 #define MU_CLIENT_ROUTES_H
 
-#include "base/memory.h"
-#include "messages.h"
+#include "rpc/control.h"
 #include "tensor/manifest.h"
 
 enum {
     MU_MAX_REPLICAS = 16
 };
 
-/* Read the fields freely. All of a share but its assignments may be changed in place. */
+/* For one thread. Read the fields freely, and set the last two. */
 typedef struct mu_routes {
+    size_t owners;
+    mu_manifest manifest; /* never changes */
     mu_pb_model *model;
-    mu_manifest manifest;
-    uint32_t *holders; /* [layer][expert][replica]: a share's index plus one, or 0 */
+    bool relayed;        /* the one share is the coordinator, and has every expert */
+    uint32_t *holders;   /* indices of shares, by layer and then by expert */
+    uint32_t *starts;    /* in those, of each expert's and of the end */
+    mu_messages timings; /* of mu_pb_timing, by worker */
+    /* May be NULL. Runs when a worker is late or fails, as the table may be out of date. */
+    void (*doubt)(void *context);
+    void *context;
 } mu_routes;
 
-/* Copies `model`, after checking it. */
+/* Copies `model`, after checking it. The caller is the one owner. */
 MU_MUST_USE mu_status mu_routes_create(const mu_pb_model *model, mu_routes **out);
-void mu_routes_destroy(mu_routes *routes);
-MU_DEFINE_DROP(mu_routes, mu_routes_destroy);
-
-/* Routes with one live share of every expert, at `address`, which has no worker's id: the
- * coordinator. */
 MU_MUST_USE mu_status mu_routes_create_relayed(const mu_pb_model *model, const char *address,
                                                mu_routes **out);
+mu_routes *mu_routes_share(mu_routes *routes);
+void mu_routes_release(mu_routes *routes);
+MU_DEFINE_DROP(mu_routes, mu_routes_release);
 
-/* Replaces a string in a share of `routes`, such as its address. */
-MU_MUST_USE mu_status mu_share_set_text(char **field, const char *text);
+/* Takes a later table, which calls in flight then use too. FAILED_PRECONDITION if it is of another
+ * checkpoint. */
+MU_MUST_USE mu_status mu_routes_update(mu_routes *routes, const mu_pb_model *model);
 
-/* Finds a live share with an expert that exists. The choice depends only on which shares are live,
- * so the same call is summed in the same order. */
-bool mu_routes_find(const mu_routes *routes, uint32_t layer, uint32_t expert, uint32_t *share);
+typedef struct mu_holders {
+    const uint32_t *shares;
+    size_t count;
+} mu_holders;
 
-/* The failure for an expert that was not found. */
-mu_status mu_routes_missing(const mu_routes *routes, uint32_t layer, uint32_t expert);
+/* Of an expert that exists. */
+mu_holders mu_routes_holders(const mu_routes *routes, uint32_t layer, uint32_t expert);
+
+/* Adds to `out` the ids of the workers that should hold an expert, and do not yet. */
+void mu_routes_name_awaited(const mu_routes *routes, uint32_t layer, uint32_t expert, char *out,
+                            size_t size);
+
+/* NULL if the worker has none. */
+mu_pb_timing *mu_routes_timing(const mu_routes *routes, const char *worker_id);
+
+/* Adds to that of `timing`'s worker, if it has a share. */
+void mu_routes_note(mu_routes *routes, const mu_pb_timing *timing);
+
+void mu_timing_add(mu_pb_timing *sum, const mu_pb_timing *timing);
 
 #endif

@@ -3,8 +3,9 @@ add_library(mu_coordinator STATIC
   collectives/collective_service.c collectives/errands.c collectives/job_service.c
   collectives/jobs.c collectives/terms.c
   compat/flower.c compat/flower_arrays.c compat/flower_offer.c compat/xgboost.c
-  experts/couriers.c experts/exec_service.c experts/model_service.c experts/placement.c
-  experts/registry.c
+  experts/couriers.c experts/draft.c experts/drains.c experts/exec_service.c experts/extras.c
+  experts/ledger.c experts/leveling.c experts/model_service.c experts/placement.c experts/planner.c
+  experts/portrait.c experts/registry.c experts/sources.c experts/steward.c experts/survey.c
   members/access_service.c members/issuer.c members/membership_service.c members/presence.c
   members/roster.c
   store/database.c store/store.c
@@ -22,7 +23,7 @@ add_library(mu_coordinator STATIC
 set_property(SOURCE training/mean_buffers.c training/mean_parameters.c
   PROPERTY COMPILE_OPTIONS -ffp-contract=off)
 target_include_directories(mu_coordinator PUBLIC include)
-target_link_libraries(mu_coordinator PUBLIC mu_client mu_collectives PRIVATE SQLite::SQLite3)
+target_link_libraries(mu_coordinator PUBLIC mu_client mu_collectives mu_weights PRIVATE SQLite::SQLite3)
 set_target_properties(mu_coordinator PROPERTIES OUTPUT_NAME muster-coordinator)
 
 add_executable(muster-coordinator main.c)

@@ -2,11 +2,14 @@
 
 #include <unistd.h>
 
+#include "base/backoff.h"
 #include "base/file.h"
 #include "base/machine.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "coordinator/collectives/errands.h"
+#include "coordinator/experts/portrait.h"
+#include "coordinator/experts/survey.h"
 #include "coordinator/training/runs.h"
 #include "services.h"
 
@@ -23,8 +26,7 @@ static mu_status reply_status(void *context, mu_request *request, const mu_findi
     MU_SCOPED(mu_messages_clear) mu_messages workers = {0};
     MU_SCOPED(mu_messages_clear) mu_messages models = {0};
     MU_TRY(mu_roster_describe(coordinator->members.roster, &workers));
-    MU_TRY(
-        mu_registry_describe(coordinator->experts.registry, mu_request_identity(request), &models));
+    MU_TRY(mu_portray_all(coordinator->experts.registry, mu_request_identity(request), &models));
     const mu_strings *addresses = &coordinator->issuer.credentials.addresses;
     mu_pb_coordinator_info self =
         MU_PB(coordinator_info, .n_addresses = addresses->count, .addresses = addresses->items,
@@ -85,15 +87,25 @@ static mu_status serve_experts(mu_coordinator *coordinator) {
     const mu_members *members = &coordinator->members;
     const mu_credentials *credentials = &coordinator->issuer.credentials;
     mu_experts *experts = &coordinator->experts;
+    mu_time patience = coordinator->options.heartbeat_timeout;
+    experts->engine = members->engine;
+    experts->credentials = credentials;
     experts->roster = members->roster;
     experts->model_dirs = &coordinator->options.model_dirs;
-    MU_TRY(mu_registry_open(members->store, members->log, &experts->registry));
+    /* A worker may be that long between its tries to come back. */
+    mu_time latest_try = mu_now() + MU_BACKOFF_LONGEST;
+    experts->gathered = mu_list_is_empty(&members->roster->entries) ? 0 : latest_try + MU_SECOND;
+    MU_TRY(mu_registry_open(members->engine, members->store, members->log, latest_try + patience,
+                            &experts->registry));
     MU_TRY(mu_router_create(members->engine, credentials, &experts->router));
     MU_TRY(mu_runner_create(members->engine, "muster-disk", &experts->disk));
     mu_models_serve(members->server, experts);
     mu_exec_serve(members->server, experts);
-    return mu_couriers_create(members->engine, credentials, members->roster, experts->registry,
-                              experts->router, &coordinator->couriers);
+    MU_TRY(mu_library_create(coordinator->jobs.host.driver.engine,
+                             &(mu_library_options){.model_dirs = experts->model_dirs},
+                             &coordinator->library));
+    mu_rpc_coordinator_read_expert_serve(members->server, mu_library_lend, coordinator->library);
+    return mu_steward_create(members->server, experts, patience, &coordinator->steward);
 }
 
 static mu_status serve_jobs(mu_coordinator *coordinator) {
@@ -176,8 +188,10 @@ void mu_coordinator_wind_down(mu_coordinator *coordinator) {
     if (members->server)
         mu_server_close(members->server, deadline);
     mu_membership_drop(&coordinator->membership);
-    mu_couriers_drop(&coordinator->couriers);
+    mu_steward_drop(&coordinator->steward);
+    mu_library_drop(&coordinator->library);
     mu_runner_drop(&experts->disk);
+    mu_end_searches(experts);
     mu_router_drop(&experts->router);
     mu_registry_drop(&experts->registry);
     mu_store_drop(&members->store);

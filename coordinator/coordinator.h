@@ -9,9 +9,9 @@
 
 #include "base/path.h"
 #include "coordinator/collectives/jobs.h"
-#include "coordinator/experts/couriers.h"
-#include "coordinator/experts/experts.h"
+#include "coordinator/experts/steward.h"
 #include "coordinator/members/members.h"
+#include "weights/library.h"
 
 typedef enum mu_phase {
     MU_PHASE_READY,    /* the main engine is for whoever holds the lock */
@@ -28,9 +28,10 @@ struct mu_coordinator {
     mu_path admin;
     mu_issuer issuer;
     mu_members members; /* owns what it points to */
-    mu_experts experts; /* likewise, but for the roster and the folders */
+    mu_experts experts; /* owns its registry, router and runner */
     mu_membership *membership;
-    mu_couriers *couriers;
+    mu_steward *steward;
+    mu_library *library;
     mu_jobs jobs;
     struct mu_runs *runs;
     mu_status saved;        /* whether they were, once it has stopped */

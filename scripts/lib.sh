@@ -12,7 +12,7 @@ declare -rA packages=(
         protobuf-c-compiler protobuf-compiler libprotobuf-dev nanopb libnanopb-dev python3-protobuf
         libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev zlib1g-dev"
     [python]="python3-venv ca-certificates"
-    [test]="libcmocka-dev iproute2 openssl git curl socat tinyproxy-bin
+    [test]="libcmocka-dev iproute2 nftables openssl git curl socat tinyproxy-bin
         dataset-fashion-mnist"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev"

@@ -22,10 +22,11 @@ def wait_until(condition, what, timeout=PATIENCE):
 
 
 def clean_environment(home):
-    """This process's environment, with a home of its own and no Muster settings."""
+    """This process's environment, with a home of its own and none of its Muster settings. Workers
+    declare one speed, since a busy machine would have them measure all sorts."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("MUSTER_", "XDG_", "HF_"))}
     Path(home).mkdir(parents=True, exist_ok=True)
-    return kept | {"HOME": str(home)}
+    return kept | {"HOME": str(home), "MUSTER_SPEED": "10G"}
 
 
 def run(program, *arguments, env, prefix=(), timeout=PATIENCE * 2, **options):

@@ -91,6 +91,17 @@ class Host(Namespace):
             address,
         )
 
+    def partition(self):
+        """Drops every packet that comes or goes, but on loopback."""
+        chains = "".join(
+            f'chain {hook} {{ type filter hook {hook} priority 0; {side} "eth0" drop; }};'
+            for hook, side in (("input", "iifname"), ("output", "oifname"))
+        )
+        self.shell('nft "$1"', f"table inet partition {{ {chains} }}")
+
+    def rejoin(self):
+        self.shell("nft delete table inet partition")
+
     def run(self, program, *arguments, **variables):
         return run(program, *arguments, env=self.env | variables, prefix=self.prefix)
 

@@ -34,7 +34,7 @@ int main(int argc, char **argv) {
     mu_process_prepare();
     mu_process_hold_signals();
     mu_log_sink sink = MU_LOG_SINK;
-    mu_worker_options options = {.log = {&sink, "worker"}};
+    mu_worker_options options = {.cache_size = UINT64_MAX, .log = {&sink, "worker"}};
     const mu_option flags[] = {
         MU_TEXT_OPTION("join", &options.join, "TOKEN",
                        "A worker's token, or a file that holds one. Needed only the first time."),
@@ -49,7 +49,18 @@ int main(int argc, char **argv) {
             "advertise", &options.advertise, "HOST:PORT",
             "Where others reach this worker. Default: the interface that reaches the coordinator."),
         MU_OPTION("model-dir", MU_OPTION_LIST, &options.model_dirs, "DIR",
-                  "A folder with checkpoints under it; nothing else is loaded. May be repeated."),
+                  "A folder with checkpoints under it; no other is read. May be repeated. Experts "
+                  "of a model that is not there are fetched."),
+        MU_TEXT_OPTION("cache-dir", &options.cache_dir, "DIR",
+                       "Keeps fetched experts. Default: cache, in the state folder."),
+        {"cache-size", MU_OPTION_BYTES, &options.cache_size, "SIZE",
+         "The most that they take; 0 keeps none. Default: --memory, or half of the free disk if "
+         "that is less.",
+         0, 0},
+        {"speed", MU_OPTION_BYTES, &options.speed, "SIZE",
+         "The weights that this worker gets through in a second, such as 20G, which sets its "
+         "share. Default: measured, at the start and as it works.",
+         1, UINT64_C(1) << 50},
         {"memory", MU_OPTION_BYTES, &options.memory, "SIZE",
          "Memory for experts, such as 8G. Default: 80% of the machine's.", 1, UINT64_MAX},
         {"threads", MU_OPTION_COUNT, &options.threads, "N",

@@ -19,6 +19,9 @@ typedef struct mu_worker_options {
     uint64_t memory;
     uint64_t collective_memory;
     uint64_t threads;
+    uint64_t speed;
+    const char *cache_dir;
+    uint64_t cache_size; /* UINT64_MAX for the default */
     mu_log log;
 } mu_worker_options;
 

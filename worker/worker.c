@@ -11,6 +11,7 @@
 #include "worker/collectives/reducer.h"
 #include "worker/enrolment.h"
 #include "worker/experts/executor.h"
+#include "worker/experts/inspector.h"
 #include "worker/experts/loader.h"
 #include "worker/session.h"
 
@@ -36,7 +37,11 @@ struct mu_worker {
 
     mu_engine *engine;
     mu_compute *compute;
+    mu_speedometer speedometer;
     mu_shelf *shelf;
+    mu_cache *cache;
+    mu_library *library;
+    mu_inspector inspector;
     mu_gate *gate;
     mu_server *server;
     mu_loader *loader;
@@ -49,7 +54,10 @@ static void measure(void *context) {
     mu_worker *worker = context;
     worker->counters = mu_executor_counters(worker->executor);
     worker->counters.collective_bytes = worker->reducer.bytes_received;
-    worker->usage = MU_PB(usage, .queued_calls = mu_executor_queued(worker->executor),
+    worker->counters.fetched_bytes = mu_loader_fetched_bytes(worker->loader);
+    worker->hardware.speed = mu_speedometer_read(&worker->speedometer);
+    worker->usage = MU_PB(usage, .speed = worker->hardware.speed,
+                          .queued_calls = mu_executor_queued(worker->executor),
                           .expert_bytes = mu_shelf_bytes(worker->shelf),
                           .resident_bytes = mu_machine_resident_bytes());
 }
@@ -124,6 +132,15 @@ static mu_status choose_addresses(mu_worker *worker) {
     return MU_OK;
 }
 
+static mu_status open_cache(mu_worker *worker) {
+    const mu_worker_options *options = &worker->options;
+    mu_path folder;
+    MU_TRY(options->cache_dir ? mu_path_format(&folder, "%s", options->cache_dir)
+                              : mu_path_format(&folder, "%s/cache", options->state_dir));
+    return mu_cache_open(folder.text, options->cache_size, worker->hardware.memory_bytes,
+                         &worker->cache);
+}
+
 mu_status mu_worker_create(const mu_worker_options *options, mu_worker **out) {
     MU_SCOPED(mu_worker_drop) mu_worker *worker = NULL;
     MU_TRY(MU_NEW(worker));
@@ -133,10 +150,38 @@ mu_status mu_worker_create(const mu_worker_options *options, mu_worker **out) {
     MU_TRY(choose_addresses(worker));
     MU_TRY(survey_machine(worker));
     MU_TRY(mu_compute_create(worker->hardware.cores, &worker->compute));
+    MU_TRY(mu_speedometer_start(worker->compute, options->speed, worker->hardware.memory_bytes,
+                                &worker->speedometer));
+    worker->hardware.speed = mu_speedometer_read(&worker->speedometer);
+    MU_TRY(open_cache(worker));
     MU_TRY(mu_shelf_create(&worker->shelf));
     MU_TRY(mu_engine_create(&worker->engine));
     MU_TRY(mu_host_open(options->collective_memory, options->log, &worker->reducer.host));
     *out = MU_TAKE(worker);
+    return MU_OK;
+}
+
+static mu_status serve_experts(mu_worker *worker) {
+    const mu_worker_options *options = &worker->options;
+    mu_loader_options loading = {
+        .shelf = worker->shelf,
+        .compute = worker->compute,
+        .model_dirs = &options->model_dirs,
+        .cache = worker->cache,
+        .credentials = &worker->credentials,
+        .memory = worker->hardware.memory_bytes,
+        .threads = worker->hardware.cores,
+        .log = options->log,
+    };
+    MU_TRY(mu_loader_create(worker->engine, worker->server, &loading, &worker->loader));
+    mu_executor_options executing = {worker->shelf, worker->compute, &worker->speedometer,
+                                     worker->info.id};
+    MU_TRY(mu_executor_create(worker->engine, worker->server, &executing, &worker->executor));
+    mu_library_options lending = {&options->model_dirs, mu_cache_lend, worker->cache};
+    MU_TRY(mu_library_create(worker->reducer.host.driver.engine, &lending, &worker->library));
+    mu_rpc_worker_read_expert_serve(worker->server, mu_library_lend, worker->library);
+    worker->inspector = (mu_inspector){worker->library, &options->model_dirs};
+    mu_inspector_serve(worker->server, &worker->inspector);
     return MU_OK;
 }
 
@@ -152,17 +197,7 @@ static mu_status start_server(mu_worker *worker) {
         .log = options->log,
     };
     MU_TRY(mu_server_create(worker->engine, &serving, &worker->server));
-    mu_loader_options loading = {
-        .shelf = worker->shelf,
-        .compute = worker->compute,
-        .model_dirs = &options->model_dirs,
-        .memory = worker->hardware.memory_bytes,
-        .threads = worker->hardware.cores,
-        .log = options->log,
-    };
-    MU_TRY(mu_loader_create(worker->engine, worker->server, &loading, &worker->loader));
-    MU_TRY(mu_executor_create(worker->engine, worker->server, worker->shelf, worker->compute,
-                              worker->info.id, &worker->executor));
+    MU_TRY(serve_experts(worker));
     mu_rpc_worker_hello_serve(worker->server, serve_hello, worker);
     mu_rpc_worker_ping_serve(worker->server, serve_ping, NULL);
     mu_reducer_serve(worker->server, worker->gate, &worker->reducer);
@@ -195,8 +230,10 @@ mu_status mu_worker_run(mu_worker *worker) {
         return enrolled.code == MU_CANCELLED ? MU_OK : enrolled;
     MU_TRY(start_server(worker));
     MU_TRY(start_session(worker));
-    mu_log_write(&worker->options.log, MU_LOG_INFO, "%u threads with %s kernels, %s for experts",
+    mu_log_write(&worker->options.log, MU_LOG_INFO,
+                 "%u threads with %s kernels at %s a second, %s for experts",
                  worker->hardware.cores, mu_compute_isa(worker->compute),
+                 mu_format_bytes(worker->hardware.speed).text,
                  mu_format_bytes(worker->hardware.memory_bytes).text);
     mu_engine_run(worker->engine);
     return mu_session_refusal(worker->session);
@@ -213,11 +250,13 @@ void mu_worker_destroy(mu_worker *worker) {
         mu_server_close(worker->server, mu_now() + GRACE);
     mu_executor_drop(&worker->executor);
     mu_loader_drop(&worker->loader);
+    mu_library_drop(&worker->library);
     mu_server_drop(&worker->server);
     mu_host_close(&worker->reducer.host);
     mu_gate_drop(&worker->gate);
     mu_engine_drop(&worker->engine);
     mu_shelf_drop(&worker->shelf);
+    mu_cache_drop(&worker->cache);
     mu_compute_drop(&worker->compute);
     mu_strings_clear(&worker->instruction_sets);
     mu_strings_clear(&worker->model_types);

@@ -59,7 +59,7 @@ mu_status mu_layers_create(mu_compute *compute, uint32_t hidden, uint32_t inner,
 
 void mu_layers_destroy(mu_layers *layers) {
     for (size_t i = 0; i < layers->expert_count; i++)
-        mu_expert_destroy(layers->experts[i]);
+        mu_expert_release(layers->experts[i]);
     free(layers->experts);
     free(layers->out);
     free(layers->values);

@@ -48,6 +48,7 @@ int mu_xgboost_main(char **argv);
 /* The tables that `muster status` shares with the `list` commands. */
 MU_MUST_USE mu_status mu_print_jobs(mu_pb_job *const *jobs, size_t count);
 MU_MUST_USE mu_status mu_print_models(mu_pb_model *const *models, size_t count);
+MU_MUST_USE mu_status mu_print_shares(const mu_pb_model *model);
 MU_MUST_USE mu_status mu_print_runs(mu_pb_run *const *runs, size_t count);
 
 #endif

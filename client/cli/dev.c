@@ -30,7 +30,9 @@ static mu_status list_daemon_flags(dev *settings, mu_strings *out) {
 }
 
 static bool is_serving(const mu_pb_worker_info *worker) {
-    return worker->state == MU_PB_WORKER_STATE_ACTIVE || worker->state == MU_PB_WORKER_STATE_PAUSED;
+    return worker->state == MU_PB_WORKER_STATE_ACTIVE ||
+           worker->state == MU_PB_WORKER_STATE_PAUSED ||
+           worker->state == MU_PB_WORKER_STATE_DRAINING;
 }
 
 static mu_status workers_serve(mu_local *cluster) {

@@ -1,6 +1,7 @@
 /* `muster member` and `muster worker`. */
 #include "client/cli/command.h"
 #include "client/cli/json.h"
+#include "client/cli/progress.h"
 #include "client/cli/table.h"
 #include "services.h"
 
@@ -44,10 +45,7 @@ static int act_on_id(const char *name, const char *summary, char **argv,
 }
 
 static mu_status remove_member(mu_connection *connection, const void *id) {
-    MU_SCOPED(mu_pb_drop) mu_pb_remove_member_reply *reply = NULL;
-    return mu_rpc_coordinator_remove_member_wait(
-        connection->channel, &MU_PB(remove_member_request, .id = *(char *const *)id),
-        mu_connection_deadline(connection), &reply);
+    return mu_connection_remove_member(connection, *(char *const *)id);
 }
 
 static int remove_member_main(char **argv) {
@@ -89,22 +87,59 @@ static int pause_main(char **argv) {
 }
 
 static int resume_main(char **argv) {
-    return act_on_id("muster worker resume", "Lets a paused worker be given experts again.", argv,
+    return act_on_id("muster worker resume",
+                     "Lets a paused or drained worker be given experts again.", argv,
                      resume_worker);
 }
 
+static mu_status drain_worker(mu_connection *connection, const void *id) {
+    MU_SCOPED(mu_progress_end) mu_progress_line line = mu_progress_begin("Draining");
+    return mu_connection_drain(connection, *(char *const *)id, mu_progress_show, &line);
+}
+
+static int drain_main(char **argv) {
+    return act_on_id("muster worker drain",
+                     "Moves a worker's experts to the others, with no failed call, and returns "
+                     "when it has none. It gets no more until it is resumed.",
+                     argv, drain_worker);
+}
+
+typedef struct removal {
+    const char *id;
+    bool now;
+} removal;
+
+static mu_status remove_worker(mu_connection *connection, const void *context) {
+    const removal *wish = context;
+    mu_status drained = wish->now ? MU_OK : drain_worker(connection, &wish->id);
+    if (drained.code == MU_FAILED_PRECONDITION)
+        return MU_ERROR(drained.code, "%s; --now removes it all the same", drained.message);
+    /* One that never said Hello is still a member. */
+    return mu_failed(drained) && drained.code != MU_NOT_FOUND
+               ? drained
+               : remove_member(connection, &wish->id);
+}
+
 static int remove_worker_main(char **argv) {
-    return act_on_id("muster worker remove",
-                     "Shuts a worker out for good. A model that had experts only there has to be "
-                     "unloaded and loaded again.",
-                     argv, remove_member);
+    removal wish = {0};
+    const mu_option flags[] = {
+        MU_SWITCH_OPTION("now", &wish.now,
+                         "Do not drain it. Calls that need an expert which only it has fail until "
+                         "that is loaded elsewhere."),
+    };
+    mu_command_line line = {.name = "muster worker remove",
+                            .summary = "Drains a worker, and then shuts it out for good.",
+                            MU_OPERAND("ID", &wish.id),
+                            MU_FLAGS(flags)};
+    return mu_command_run(line, argv, remove_worker, &wish);
 }
 
 int mu_worker_main(char **argv) {
     static const mu_command commands[] = {
         {"pause", pause_main, "Give a worker no new experts"},
-        {"resume", resume_main, "Undo a pause"},
-        {"remove", remove_worker_main, "Shut a worker out"},
+        {"drain", drain_main, "Move a worker's experts to the others"},
+        {"resume", resume_main, "Undo a pause or a drain"},
+        {"remove", remove_worker_main, "Drain a worker, and shut it out"},
     };
     return mu_command_dispatch("muster worker",
                                "Manages the workers, by the ids that 'muster status' shows.",

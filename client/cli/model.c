@@ -2,55 +2,13 @@
 #include "client/cli/command.h"
 #include "client/cli/json.h"
 #include "client/cli/progress.h"
-#include "client/cli/table.h"
 #include "client/routes.h"
 #include "services.h"
-
-static void print_waits(const mu_pb_model *model) {
-    for (size_t i = 0; model->state == MU_PB_MODEL_STATE_DEGRADED && i < model->n_shares; i++) {
-        const mu_pb_share *share = model->shares[i];
-        if (!share->live)
-            printf("%s: waiting for %u experts on worker %s%s%s\n", model->name,
-                   share->expert_count, share->worker_id, *share->problem ? ": " : "",
-                   share->problem);
-    }
-}
-
-/* A manifest that an earlier release stored has only a dtype. */
-static mu_list_text formats_of(const mu_pb_manifest *manifest) {
-    mu_word dtype = mu_enum_word(&mu_pb_data_type_descriptor, (int)manifest->dtype);
-    return manifest->n_formats ? mu_format_list(manifest->formats, manifest->n_formats)
-                               : mu_format_list((char *[]){dtype.text}, 1);
-}
-
-mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
-    if (count == 0) {
-        puts("No model is loaded.");
-        return MU_OK;
-    }
-    MU_SCOPED(mu_strings_clear) mu_strings table = {0};
-    MU_TRY(mu_strings_format(&table, "MODEL\tSTATE\tTYPE\tEXPERTS\tSIZE\tWORKERS\tREPLICAS"));
-    for (size_t i = 0; i < count; i++) {
-        const mu_pb_model *model = models[i];
-        const mu_pb_manifest *manifest =
-            model->manifest ? model->manifest : &MU_PB(manifest, .model_type = "");
-        MU_TRY(mu_strings_format(
-            &table, "%s\t%s\t%s %s\t%zu x %u\t%s\t%zu\t%u", model->name,
-            mu_enum_word(&mu_pb_model_state_descriptor, (int)model->state).text,
-            manifest->model_type, formats_of(manifest).text, manifest->n_sparse_layers,
-            manifest->experts_per_layer, mu_format_bytes(model->bytes).text, model->n_shares,
-            model->replicas));
-    }
-    mu_table_print(&table);
-    for (size_t i = 0; i < count; i++)
-        print_waits(models[i]);
-    return MU_OK;
-}
 
 typedef struct load_settings {
     const char *path, *name;
     uint64_t replicas, quantize;
-    bool json;
+    bool dry_run, json;
 } load_settings;
 
 static mu_status load(mu_connection *connection, const void *context) {
@@ -62,13 +20,20 @@ static mu_status load(mu_connection *connection, const void *context) {
     mu_model_options options = {.name = settings->name,
                                 .replicas = (uint32_t)settings->replicas,
                                 .quantize = (uint32_t)settings->quantize,
-                                .progress = mu_progress_show,
+                                .progress = settings->dry_run ? NULL : mu_progress_show,
                                 .context = &line};
     MU_SCOPED(mu_pb_drop) mu_pb_model *model = NULL;
-    mu_status status = mu_connection_load_model(connection, settings->path, &options, &model);
+    mu_status status =
+        mu_connection_load_model(connection, settings->path, &options, settings->dry_run, &model);
     mu_progress_end(&line);
     MU_TRY(status);
-    return settings->json ? mu_json_print(mu_json_of(&model->base)) : mu_print_models(&model, 1);
+    if (settings->json)
+        return mu_json_print(mu_json_of(&model->base));
+    MU_TRY(mu_print_models(&model, 1));
+    if (!settings->dry_run)
+        return MU_OK;
+    putchar('\n');
+    return mu_print_shares(model);
 }
 
 static int load_main(char **argv) {
@@ -77,18 +42,21 @@ static int load_main(char **argv) {
         MU_TEXT_OPTION("name", &settings.name, "NAME",
                        "Default: the Hugging Face name, or the folder's or the file's."),
         {"replicas", MU_OPTION_COUNT, &settings.replicas, "N",
-         "Copies of each expert, on different workers. Default: 1.", 1, MU_MAX_REPLICAS},
+         "Copies of each expert, on different workers and hosts. Default: 1.", 1, MU_MAX_REPLICAS},
         {"quantize", MU_OPTION_COUNT, &settings.quantize, "BITS",
          "Turn experts of floats into 8 or 4 bits a weight while they are loaded.", 4, 8},
+        MU_SWITCH_OPTION("dry-run", &settings.dry_run,
+                         "Show where the experts would go, and load nothing."),
         MU_JSON_OPTION(&settings.json),
     };
     mu_command_line line = {
         .name = "muster model load",
         .summary =
             "Spreads a checkpoint's experts over the active workers. PATH is a safetensors folder "
-            "or a GGUF file under the coordinator's --model-dir, absolute or relative to it, or "
-            "ORG/NAME or ORG/NAME/FILE.gguf in a Hugging Face cache there. Each worker finds its "
-            "own copy under its own --model-dir, whatever it is called.",
+            "or a GGUF file under the --model-dir of the coordinator or of any worker, absolute or "
+            "relative to it, or "
+            "ORG/NAME or ORG/NAME/FILE.gguf in a Hugging Face cache there. A worker uses its "
+            "own copy, whatever it is called, or else fetches its experts.",
         MU_OPERAND("PATH", &settings.path),
         MU_FLAGS(flags),
     };

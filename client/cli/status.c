@@ -9,13 +9,16 @@
 static mu_status add_worker(mu_strings *table, const mu_pb_worker_info *worker) {
     const mu_pb_hardware *hardware = worker->hardware ? worker->hardware : &MU_PB(hardware);
     size_t sets = hardware->n_instruction_sets;
-    return mu_strings_format(table, "%s\t%s\t%s\t%s\t%u\t%s\t%s of %s\t%" PRIu64, worker->id,
-                             mu_enum_word(&mu_pb_worker_state_descriptor, (int)worker->state).text,
-                             worker->address, worker->host_name, hardware->cores,
-                             sets ? hardware->instruction_sets[sets - 1] : "-",
-                             mu_format_bytes(worker->usage ? worker->usage->expert_bytes : 0).text,
-                             mu_format_bytes(hardware->memory_bytes).text,
-                             worker->counters ? worker->counters->calls : 0);
+    return mu_strings_format(
+        table, "%s\t%s\t%s\t%s\t%u\t%s\t%s/s\t%s of %s\t%" PRIu64, worker->id,
+        mu_enum_word(&mu_pb_worker_state_descriptor, (int)worker->state).text, worker->address,
+        worker->host_name, hardware->cores, sets ? hardware->instruction_sets[sets - 1] : "-",
+        mu_format_bytes(worker->usage && worker->usage->speed ? worker->usage->speed
+                                                              : hardware->speed)
+            .text,
+        mu_format_bytes(worker->usage ? worker->usage->expert_bytes : 0).text,
+        mu_format_bytes(hardware->memory_bytes).text,
+        worker->counters ? worker->counters->calls : 0);
 }
 
 static mu_status print_workers(mu_pb_worker_info *const *workers, size_t count) {
@@ -24,8 +27,8 @@ static mu_status print_workers(mu_pb_worker_info *const *workers, size_t count) 
         return MU_OK;
     }
     MU_SCOPED(mu_strings_clear) mu_strings table = {0};
-    MU_TRY(
-        mu_strings_format(&table, "WORKER\tSTATE\tADDRESS\tHOST\tCORES\tKERNELS\tEXPERTS\tCALLS"));
+    MU_TRY(mu_strings_format(
+        &table, "WORKER\tSTATE\tADDRESS\tHOST\tCORES\tKERNELS\tSPEED\tEXPERTS\tCALLS"));
     for (size_t i = 0; i < count; i++)
         MU_TRY(add_worker(&table, workers[i]));
     mu_table_print(&table);
@@ -57,8 +60,8 @@ int mu_status_main(char **argv) {
     const mu_option flags[] = {MU_JSON_OPTION(&json)};
     mu_command_line line = {
         .name = "muster status",
-        .summary = "Shows the cluster's workers, with their state and load, its models, its jobs "
-                   "and its training runs.",
+        .summary = "Shows the cluster's workers; its models, with where a layer's time goes and "
+                   "any straggler; its jobs; and its training runs.",
         MU_FLAGS(flags),
     };
     return mu_command_run(line, argv, show_status, &json);

@@ -107,7 +107,7 @@ static void on_replied(mu_sender *sender, mu_transfer *transfer, const mu_collec
 }
 
 static mu_status join(mu_cluster *cluster, const char *job, uint32_t rank, mu_pb_job_terms **out) {
-    MU_LOCKED(&cluster->lock);
+    MU_IN_TURN(cluster);
     MU_TRY(mu_rpc_coordinator_join_job_wait(
         cluster->connection.channel, &MU_PB(join_job_request, .job = (char *)job, .rank = rank),
         mu_connection_deadline(&cluster->connection), out));

@@ -1,7 +1,6 @@
 /* Making and deleting jobs. */
 #include <muster/collective.h>
 
-#include "base/lock.h"
 #include "client/cluster.h"
 #include "services.h"
 
@@ -13,7 +12,7 @@ mu_status mu_cluster_create_job(mu_cluster *cluster, const char *name,
         MU_PB(job_settings, .name = (char *)name, .world_size = known.world_size,
               .timeout_seconds = known.timeout_seconds, .spread = known.spread,
               .xgboost = (char *)known.xgboost, .plaintext = known.plaintext);
-    MU_LOCKED(&cluster->lock);
+    MU_IN_TURN(cluster);
     MU_SCOPED(mu_pb_drop) mu_pb_job *job = NULL;
     return mu_rpc_coordinator_create_job_wait(cluster->connection.channel,
                                               &MU_PB(create_job_request, .settings = &wish),
@@ -21,7 +20,7 @@ mu_status mu_cluster_create_job(mu_cluster *cluster, const char *name,
 }
 
 mu_status mu_cluster_delete_job(mu_cluster *cluster, const char *name) {
-    MU_LOCKED(&cluster->lock);
+    MU_IN_TURN(cluster);
     MU_SCOPED(mu_pb_drop) mu_pb_delete_job_reply *reply = NULL;
     return mu_rpc_coordinator_delete_job_wait(cluster->connection.channel,
                                               &MU_PB(delete_job_request, .name = (char *)name),

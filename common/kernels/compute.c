@@ -68,7 +68,7 @@ static bool is_worth_sharing(const mu_batch *batch) {
 }
 
 static void run_rows(mu_plan *plan, const mu_waves *waves) {
-    if (waves->totals)
+    if (waves->totals && !waves->batch->continues)
         memset(waves->totals, 0,
                (waves->rows.end - waves->rows.first) * waves->batch->hidden *
                    sizeof *waves->totals);

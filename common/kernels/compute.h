@@ -52,8 +52,11 @@ typedef struct mu_expert_source {
  * thread, also during mu_compute_run. */
 MU_MUST_USE mu_status mu_expert_create(const mu_compute *compute, const mu_expert_shape *shape,
                                        mu_expert_source source, mu_expert **out);
-void mu_expert_destroy(mu_expert *expert);
-MU_DEFINE_DROP(mu_expert, mu_expert_destroy);
+
+/* An expert lasts until its last owner releases it. Both are safe from any thread. */
+mu_expert *mu_expert_share(mu_expert *expert);
+void mu_expert_release(mu_expert *expert);
+MU_DEFINE_DROP(mu_expert, mu_expert_release);
 
 /* Rows, and the expert that each (row, expert) pair sends one to. All of it is borrowed. */
 typedef struct mu_batch {
@@ -65,10 +68,14 @@ typedef struct mu_batch {
     const uint32_t *pair_rows;            /* each below row_count; in any order, repeats allowed */
     const mu_expert *const *pair_experts; /* all of one shape */
     bool weighted;
-    const float *pair_weights; /* if weighted */
+    const float *pair_weights; /* if weighted; otherwise it may scale each pair's own result */
     /* [pair_count, hidden]; if weighted [row_count, hidden], zero for a row that has no pair. */
     void *out;
     mu_dtype out_dtype;
+    /* If set, the `pair_count` pairs to compute, of any number in the arrays. A row's experts are
+     * added in the order in which they are first named. */
+    const uint32_t *order;
+    bool continues; /* weighted sums, in f32, go on from what `out` has */
 } mu_batch;
 
 /* One thread at a time may run a batch, which the caller has checked. The same batch gives the same

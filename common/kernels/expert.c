@@ -28,7 +28,7 @@ static mu_status check_shape(const mu_expert_shape *shape) {
 }
 
 static mu_expert lay_out(const mu_expert_shape *shape) {
-    mu_expert expert = {.shape = *shape};
+    mu_expert expert = {.shape = *shape, .owners = 1};
     for (mu_projection i = MU_GATE; i < MU_PROJECTIONS; i++)
         expert.matrices[i] =
             mu_matrix_of(shape->formats[i], mu_part_rows(shape, i), mu_part_columns(shape, i));
@@ -94,7 +94,14 @@ mu_status mu_expert_pack(mu_arena *arena, const mu_expert_shape *shape, mu_exper
     return MU_OK;
 }
 
-void mu_expert_destroy(mu_expert *expert) {
+mu_expert *mu_expert_share(mu_expert *expert) {
+    atomic_fetch_add(&expert->owners, 1);
+    return expert;
+}
+
+void mu_expert_release(mu_expert *expert) {
+    if (atomic_fetch_sub(&expert->owners, 1) > 1)
+        return;
     mu_block_release(&expert->memory);
     free(expert);
 }

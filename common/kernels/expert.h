@@ -2,6 +2,8 @@
 #ifndef MU_KERNELS_EXPERT_H
 #define MU_KERNELS_EXPERT_H
 
+#include <stdatomic.h>
+
 #include "kernels/arena.h"
 #include "kernels/compute.h"
 #include "kernels/matrix.h"
@@ -11,6 +13,7 @@ struct mu_expert {
     mu_matrix matrices[MU_PROJECTIONS];
     float *biases[MU_PROJECTIONS]; /* NULL, or for whole panels */
     mu_block memory;
+    atomic_size_t owners;
 };
 
 /* mu_expert_create, with memory from `arena`. */

@@ -4,9 +4,11 @@
 
 static size_t choose_pairs(mu_plan *plan, const mu_batch *batch, mu_row_range rows, size_t *next) {
     size_t count = 0;
-    for (; *next < batch->pair_count && count < MU_PLAN_PAIRS; ++*next)
-        if (batch->pair_rows[*next] >= rows.first && batch->pair_rows[*next] < rows.end)
-            plan->chosen[count++] = *next;
+    for (; *next < batch->pair_count && count < MU_PLAN_PAIRS; ++*next) {
+        size_t pair = batch->order ? batch->order[*next] : *next;
+        if (batch->pair_rows[pair] >= rows.first && batch->pair_rows[pair] < rows.end)
+            plan->chosen[count++] = pair;
+    }
     return count;
 }
 

@@ -89,7 +89,6 @@ static const void *weights_of(panel_task task, mu_projection projection) {
     return mu_panel_data(&task.group->expert->matrices[projection], task.panel);
 }
 
-/* A projection is linear, so weighing its sums is weighing its input. */
 static void weigh_sums(const mu_batch *batch, const member *group, float *sums) {
     for (size_t row = 0; row < group->rows; row++)
         for (size_t lane = 0; lane < MU_PANEL; lane++)
@@ -98,14 +97,20 @@ static void weigh_sums(const mu_batch *batch, const member *group, float *sums) 
 
 static void multiply(const wave *self, panel_task task, mu_projection projection, const void *next,
                      float *sums) {
+    const mu_batch *batch = self->waves->batch;
     const mu_expert *expert = task.group->expert;
     mu_product_panel(self->products[projection], &expert->matrices[projection], task.panel,
                      &task.group->operands[projection], next, sums);
-    if (expert->shape.weighs_input && projection != MU_DOWN && self->waves->batch->weighted)
-        weigh_sums(self->waves->batch, task.group, sums);
+    /* A projection is linear, so weighing its sums is weighing its input. */
+    if (batch->pair_weights && expert->shape.weighs_input && projection != MU_DOWN)
+        weigh_sums(batch, task.group, sums);
     for (size_t row = 0; expert->shape.biased && row < task.group->rows; row++)
         self->waves->kernels->add_scaled(expert->biases[projection] + task.panel * MU_PANEL, 1,
                                          sums + row * MU_PANEL, MU_PANEL);
+    /* A sum is weighed as it is delivered. */
+    if (batch->pair_weights && !expert->shape.weighs_input && projection == MU_DOWN &&
+        !batch->weighted)
+        weigh_sums(batch, task.group, sums);
 }
 
 static void multiply_gate_up(void *context, size_t index, uint32_t thread) {

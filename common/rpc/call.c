@@ -6,6 +6,7 @@
 
 /* One that finds the connection dead, and the two that channel.h asks for. */
 #define WAKING_TRIES 3
+#define WAKING_INTERVAL (100 * MU_MILLISECOND)
 
 /* Where mu_call_wait collects the outcome. */
 typedef struct waiter {
@@ -244,8 +245,15 @@ mu_status mu_channel_wake(mu_channel *channel, mu_time deadline) {
         mu_status status = await_reply(channel, &mu_rpc_health_v1_health_check,
                                        &MU_PB(health_check_request), deadline, &reply);
         mu_pb_drop(&reply);
-        if (status.code != MU_UNAVAILABLE || tries == WAKING_TRIES)
+        if (status.code != MU_UNAVAILABLE)
             return status;
+        if (tries >= WAKING_TRIES) {
+            mu_time next = mu_now() + WAKING_INTERVAL;
+            if (!channel->patient || next + WAKING_INTERVAL >= deadline)
+                return status;
+            while (mu_now() < next)
+                mu_engine_step(channel->engine, next);
+        }
         mu_channel_renew(channel);
     }
 }

@@ -111,6 +111,10 @@ void mu_channel_close(mu_channel *channel) {
     free(channel);
 }
 
+void mu_channel_be_patient(mu_channel *channel) {
+    channel->patient = true;
+}
+
 const char *mu_channel_address(const mu_channel *channel) {
     return channel->address.text;
 }

@@ -26,6 +26,9 @@ MU_MUST_USE mu_status mu_channel_open_beside(const mu_channel *model, mu_engine 
 void mu_channel_close(mu_channel *channel);
 MU_DEFINE_DROP(mu_channel, mu_channel_close);
 
+/* Has mu_channel_wake wait for a peer that is away, until its deadline. */
+void mu_channel_be_patient(mu_channel *channel);
+
 const char *mu_channel_address(const mu_channel *channel);
 
 #endif

@@ -16,6 +16,7 @@ struct mu_channel {
     mu_proxy proxy;
     char *authorization; /* NULL unless it presents a token */
     bool used;           /* it has carried a call */
+    bool patient;
     mu_list calls;
 };
 

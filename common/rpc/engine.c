@@ -101,6 +101,10 @@ void mu_engine_post(mu_engine *engine, mu_task *task) {
     ring(engine, task);
 }
 
+void mu_engine_wake(mu_engine *engine) {
+    ring(engine, NULL);
+}
+
 void mu_engine_stop(mu_engine *engine) {
     atomic_store(&engine->stopped, true);
     ring(engine, NULL);

@@ -41,6 +41,9 @@ bool mu_engine_is_stopped(const mu_engine *engine);
 /* Safe from any thread. Tasks run in order; one may be posted again once it has begun. */
 void mu_engine_post(mu_engine *engine, mu_task *task);
 
+/* Safe from any thread. Has the step under way, or the next, return soon. */
+void mu_engine_wake(mu_engine *engine);
+
 /* From a callback: runs `task` as this step ends, where it may step the engine itself. Such tasks
  * run one at a time, in order. */
 void mu_engine_defer(mu_engine *engine, mu_task *task);

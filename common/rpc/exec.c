@@ -26,6 +26,14 @@ static void tensor_from_wire(const muster_v1_Tensor *wire, mu_exec_tensor *tenso
     memcpy(tensor->shape, wire->shape, sizeof tensor->shape);
 }
 
+mu_exec_request mu_exec_request_share(const mu_exec_request *request) {
+    mu_blob_share(request->rows.data);
+    mu_blob_share(request->pair_rows);
+    mu_blob_share(request->pair_experts);
+    mu_blob_share(request->weights);
+    return *request;
+}
+
 void mu_exec_request_clear(mu_exec_request *request) {
     mu_blob_release(MU_TAKE(request->rows.data));
     mu_blob_release(MU_TAKE(request->pair_rows));
@@ -61,6 +69,10 @@ static mu_status encode_request(const void *message, struct grpc_byte_buffer **o
         .pair_experts = mu_payload_sender(request->pair_experts),
         .weights = mu_payload_sender(request->weights),
         .weighted = request->weighted,
+        .ordered = request->ordered,
+        .per_pair = request->per_pair,
+        .cancel = request->cancel,
+        .crowded = request->crowded,
         .output_dtype = (muster_v1_DataType)request->output_dtype,
         .timeout_ms = request->timeout_ms,
     };
@@ -83,6 +95,10 @@ static mu_status decode_request(const mu_codec *codec, struct grpc_byte_buffer *
     request->id = wire.id;
     request->layer = wire.layer;
     request->weighted = wire.weighted || mu_blob_size(request->weights) > 0;
+    request->ordered = wire.ordered;
+    request->per_pair = wire.per_pair;
+    request->cancel = wire.cancel;
+    request->crowded = wire.crowded;
     request->output_dtype = (mu_dtype)wire.output_dtype;
     request->timeout_ms = wire.timeout_ms;
     MU_SET_TEXT(request->model, wire.model);
@@ -100,6 +116,7 @@ static mu_status encode_reply(const void *message, struct grpc_byte_buffer **out
         .error_code = reply->status.code,
         .queue_ns = reply->queue_ns,
         .compute_ns = reply->compute_ns,
+        .network_ns = reply->network_ns,
     };
     MU_SET_TEXT(wire.error_message, reply->status.message);
     return mu_payload_encode(muster_v1_ExecReply_fields, &wire, out);
@@ -116,6 +133,7 @@ static mu_status decode_reply(const mu_codec *codec, struct grpc_byte_buffer *by
     reply->id = wire.id;
     reply->queue_ns = wire.queue_ns;
     reply->compute_ns = wire.compute_ns;
+    reply->network_ns = wire.network_ns;
     if (wire.error_code)
         reply->status = MU_ERROR(mu_code_from_wire(wire.error_code), "%s", wire.error_message);
     *out = MU_TAKE(reply);

@@ -27,7 +27,8 @@ typedef struct mu_exec_request {
     mu_blob *pair_rows;    /* uint32_t */
     mu_blob *pair_experts; /* uint32_t */
     mu_blob *weights;      /* float */
-    bool weighted;
+    bool weighted, ordered, per_pair;
+    bool cancel, crowded;
     mu_dtype output_dtype;
     uint32_t timeout_ms;
 } mu_exec_request;
@@ -38,10 +39,17 @@ typedef struct mu_exec_reply {
     mu_exec_tensor output;
     uint64_t queue_ns;
     uint64_t compute_ns;
+    uint64_t network_ns;
 } mu_exec_reply;
+
+/* The reply to a `cancel` that finds nothing. */
+#define MU_NO_SUCH_EXEC MU_ERROR(MU_CANCELLED, "no call with that id is waiting")
 
 extern const mu_codec mu_exec_request_codec;
 extern const mu_codec mu_exec_reply_codec;
+
+/* A copy that shares the blobs. */
+mu_exec_request mu_exec_request_share(const mu_exec_request *request);
 
 /* These release the blobs, and suit MU_SCOPED. */
 void mu_exec_request_clear(mu_exec_request *request);

@@ -73,6 +73,10 @@ uint64_t mu_request_connection(const mu_request *request) {
     return number;
 }
 
+const void *mu_request_call(const mu_request *request) {
+    return request->call;
+}
+
 mu_address_text mu_request_peer(const mu_request *request) {
     char *uri = grpc_call_get_peer(request->call->core);
     const char *scheme_end = strchr(uri, ':');

@@ -72,6 +72,9 @@ const mu_method *mu_request_method(const mu_request *request);
 /* A number, not 0, that is the same for all the calls on one connection. */
 uint64_t mu_request_connection(const mu_request *request);
 
+/* The same for the requests of one call, and for no other call that is open. */
+const void *mu_request_call(const mu_request *request);
+
 /* The caller's HOST:PORT. */
 mu_address_text mu_request_peer(const mu_request *request);
 

@@ -137,12 +137,15 @@ static mu_status try_hints(hunt *state) {
 
 static mu_status report_absence(const hunt *state) {
     const mu_catalog_query *query = state->query;
+    bool namesake =
+        state->cause_likeness == SAME_NAME && state->cause.code == MU_FAILED_PRECONDITION;
     char wanted[96] = "";
     if (mu_text_is_set(query->fingerprint))
         mu_text_append(wanted, sizeof wanted, " with the fingerprint %.40s", query->fingerprint);
     else if (mu_text_is_set(query->model_type))
         mu_text_append(wanted, sizeof wanted, " of type %.64s", query->model_type);
-    return MU_ERROR(MU_NOT_FOUND, "no checkpoint%s under --model-dir %.150s%s%s%s", wanted,
+    return MU_ERROR(namesake ? MU_FAILED_PRECONDITION : MU_NOT_FOUND,
+                    "no checkpoint%s under --model-dir %.150s%s%s%s", wanted,
                     mu_format_list(state->resolved_roots.items, state->resolved_roots.count).text,
                     state->cut_short ? " (too big to search in full)" : "",
                     mu_failed(state->cause) ? "; " : "", state->cause.message);

@@ -16,7 +16,8 @@ typedef struct mu_catalog_query {
     uint32_t quantize; /* as for mu_checkpoint_open; the fingerprint covers it */
 } mu_catalog_query;
 
-/* PERMISSION_DENIED for a path outside `roots`, whether or not it exists. */
+/* PERMISSION_DENIED for a path outside `roots`, whether or not it exists. A fingerprint that is not
+ * found is FAILED_PRECONDITION if another checkpoint has the name, and otherwise NOT_FOUND. */
 MU_MUST_USE mu_status mu_catalog_open(const mu_strings *roots, const mu_catalog_query *query,
                                       mu_checkpoint **out);
 

@@ -94,3 +94,9 @@ mu_status mu_fingerprint_take(const mu_expert_map *map, mu_manifest *manifest) {
     MU_SET_TEXT(manifest->fingerprint, mu_hasher_checksum(samples.hash).text);
     return MU_OK;
 }
+
+mu_status mu_fingerprint_check(const char *text) {
+    if (strspn(text, "0123456789abcdef") != MU_CHECKSUM_DIGITS || text[MU_CHECKSUM_DIGITS])
+        return MU_ERROR(MU_INVALID_ARGUMENT, "'%.40s' is not a fingerprint", text);
+    return MU_OK;
+}

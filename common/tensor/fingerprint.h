@@ -11,4 +11,7 @@
 /* Sets `manifest->fingerprint` from the rest of the manifest and the weights in `map`. */
 MU_MUST_USE mu_status mu_fingerprint_take(const mu_expert_map *map, mu_manifest *manifest);
 
+/* Whether `text`, which may come from a peer, has the form of one. */
+MU_MUST_USE mu_status mu_fingerprint_check(const char *text);
+
 #endif

@@ -107,3 +107,18 @@ bool mu_credentials_share_cluster(const mu_credentials *a, const mu_credentials 
            !mu_failed(mu_chain_from_pem(b->ca, &second)) &&
            X509_cmp(sk_X509_value(first, 0), sk_X509_value(second, 0)) == 0;
 }
+
+static mu_status copy_text(const char *text, char **out) {
+    return text ? mu_text_format(out, "%s", text) : MU_OK;
+}
+
+mu_status mu_credentials_copy(const mu_credentials *credentials, mu_credentials *out) {
+    out->identity = credentials->identity;
+    MU_TRY(copy_text(credentials->ca, &out->ca));
+    MU_TRY(copy_text(credentials->certificate, &out->certificate));
+    MU_TRY(copy_text(credentials->key, &out->key));
+    MU_TRY(copy_text(credentials->token, &out->token));
+    for (size_t i = 0; i < credentials->addresses.count; i++)
+        MU_TRY(mu_strings_add(&out->addresses, credentials->addresses.items[i]));
+    return MU_OK;
+}

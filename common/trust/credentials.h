@@ -23,6 +23,8 @@ typedef struct mu_credentials {
 /* Leaves them empty. Suits MU_SCOPED, and is needed after a failure below too. */
 void mu_credentials_clear(mu_credentials *credentials);
 
+MU_MUST_USE mu_status mu_credentials_copy(const mu_credentials *credentials, mu_credentials *out);
+
 /* `text` is a token, with any white space around or inside it, or the path of a file with one. */
 MU_MUST_USE mu_status mu_credentials_from_token(const char *text, mu_credentials *out);
 

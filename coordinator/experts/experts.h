@@ -7,13 +7,21 @@
 #include "coordinator/members/roster.h"
 #include "rpc/runner.h"
 
-/* What both services work with. All of it is borrowed, and must outlive the server's calls. */
+/* What the services work with. It must outlive the server's calls. */
 typedef struct mu_experts {
+    /* Borrowed. */
+    mu_engine *engine;
+    const mu_credentials *credentials;
     mu_registry *registry;
-    const mu_roster *roster;
+    mu_roster *roster;
     mu_router *router;
     mu_runner *disk; /* for reading checkpoints' headers */
     const mu_strings *model_dirs;
+
+    mu_time gathered; /* when the workers of the last run have had their chance to come back */
+    mu_list searches; /* for checkpoints, on the workers */
+    mu_list relays;   /* the Exec calls in hand */
+    size_t relay_count, relayed_bytes;
 } mu_experts;
 
 /* LoadModel, UnloadModel, GetModel and ListModels. */

@@ -1,7 +1,15 @@
 #include "coordinator/experts/registry.h"
 
+#include <string.h>
+
 #include "base/text.h"
+#include "coordinator/experts/portrait.h"
 #include "services.h"
+
+/* Reviews take no more than one part in so many of the engine's time, once they are slow. */
+#define REST_FACTOR 10
+#define SLOW_REVIEW MU_MILLISECOND
+#define RETRY_INTERVAL MU_SECOND
 
 typedef struct waiter {
     mu_list link;
@@ -16,42 +24,85 @@ static mu_request *pop_waiter(mu_placed *placed) {
     return first->request;
 }
 
-static void destroy_placed(mu_placed *placed) {
+void mu_placed_destroy(mu_placed *placed) {
     mu_list_remove(&placed->link);
+    mu_timer_cancel(&placed->review);
     if (placed->saving)
         mu_commit_disown(placed->saving);
     mu_routes_drop(&placed->routes);
-    free(placed->delivered);
+    mu_ledger_clear(&placed->ledger);
     free(placed);
 }
 
-MU_DEFINE_DROP(mu_placed, destroy_placed);
+static void review(mu_timer *timer);
 
-static mu_status create_placed(mu_registry *registry, const mu_pb_model *model, mu_placed **out) {
+mu_status mu_placed_create(mu_registry *registry, const mu_pb_model *model, mu_placed **out) {
     MU_SCOPED(mu_placed_drop) mu_placed *placed = NULL;
     MU_TRY(MU_NEW(placed));
-    *placed = (mu_placed){.registry = registry, .serial = ++registry->last_serial};
+    placed->registry = registry;
+    placed->serial = ++registry->last_serial;
+    placed->review.fire = review;
     mu_list_init(&placed->waiters);
+    MU_TRY(mu_ledger_open(model, &placed->ledger));
     MU_TRY(mu_routes_create(model, &placed->routes));
-    MU_TRY(MU_NEW_ARRAY(placed->delivered, model->n_shares));
-    for (size_t i = 0; i < model->n_shares; i++)
-        placed->routes->model->shares[i]->live = false;
-    mu_list_append(&registry->models, &placed->link);
     *out = MU_TAKE(placed);
     return MU_OK;
 }
 
-mu_status mu_registry_open(mu_store *store, mu_log log, mu_registry **out) {
+/* Of what a router goes by. */
+static mu_status digest_routes(const mu_placed *placed, mu_checksum *out) {
+    const mu_ledger *ledger = &placed->ledger;
+    MU_SCOPED(mu_hasher_drop) mu_hasher *hasher = NULL;
+    MU_TRY(mu_hasher_create(&hasher));
+    for (size_t i = 0; i < ledger->stake_count; i++) {
+        const mu_stake *stake = ledger->stakes[i];
+        mu_hasher_add(hasher, stake->address.text, strlen(stake->address.text));
+        mu_hasher_add(hasher, (uint64_t[]){stake->attendance, stake->speed}, 2 * sizeof(uint64_t));
+        mu_hasher_add(hasher, stake->copies, ledger->places);
+    }
+    *out = mu_hasher_checksum(hasher);
+    return MU_OK;
+}
+
+static mu_status publish(mu_placed *placed) {
+    mu_checksum digest;
+    MU_TRY(mu_ledger_review(&placed->ledger));
+    MU_TRY(digest_routes(placed, &digest));
+    if (mu_text_equal(digest.text, placed->published.text))
+        return MU_OK;
+    MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
+    MU_TRY(mu_portray(placed, MU_DETAIL_ROUTES, &table));
+    table->version = ++placed->registry->last_version;
+    MU_TRY(mu_routes_update(placed->routes, table));
+    placed->published = digest;
+    return MU_OK;
+}
+
+static mu_status restore(mu_registry *registry, const mu_pb_model *model, mu_time excused_until) {
+    mu_placed *placed = NULL;
+    MU_TRY(mu_placed_create(registry, model, &placed));
+    mu_list_append(&registry->models, &placed->link);
+    for (size_t i = 0; i < placed->ledger.stake_count; i++)
+        placed->ledger.stakes[i]->excused_until = excused_until;
+    placed->has_checkpoint = true;
+    return publish(placed);
+}
+
+mu_status mu_registry_open(mu_engine *engine, mu_store *store, mu_log log, mu_time excused_until,
+                           mu_registry **out) {
     MU_SCOPED(mu_registry_drop) mu_registry *registry = NULL;
     MU_TRY(MU_NEW(registry));
-    *registry = (mu_registry){.store = store, .log = log};
+    /* No version is one that a client may have from before a restart. */
+    *registry = (mu_registry){.engine = engine,
+                              .store = store,
+                              .log = log,
+                              .last_version = (uint64_t)mu_unix_now() << 20 |
+                                              ((uint64_t)mu_now() >> 10 & 0xFFFFF)};
     mu_list_init(&registry->models);
     for (size_t i = 0; i < mu_store_count(store, MU_TABLE_MODELS); i++) {
         const mu_pb_model *model = mu_store_at(store, MU_TABLE_MODELS, i);
-        mu_placed *placed = NULL;
-        MU_TRY(mu_within(create_placed(registry, model, &placed), "the stored model '%s'",
+        MU_TRY(mu_within(restore(registry, model, excused_until), "the stored model '%s'",
                          model->name));
-        placed->routes->model->state = MU_PB_MODEL_STATE_DEGRADED;
     }
     *out = MU_TAKE(registry);
     return MU_OK;
@@ -67,7 +118,7 @@ void mu_registry_close(mu_registry *registry) {
 
 mu_placed *mu_registry_named(const mu_registry *registry, const char *name) {
     MU_LIST_EACH (at, &registry->models)
-        if (mu_text_equal(MU_OWNER(at, mu_placed, link)->routes->model->name, name))
+        if (mu_text_equal(mu_placed_name(MU_OWNER(at, mu_placed, link)), name))
             return MU_OWNER(at, mu_placed, link);
     return NULL;
 }
@@ -87,19 +138,21 @@ mu_status mu_registry_resolve(const mu_registry *registry, const mu_identity *ca
     return MU_OK;
 }
 
-static void announce_change(const mu_registry *registry) {
+static void announce_change(const mu_registry *registry, bool come_or_gone) {
     if (registry->changed)
-        registry->changed(registry->changed_context);
+        registry->changed(registry->changed_context, come_or_gone);
 }
 
-mu_status mu_registry_begin(mu_registry *registry, const mu_pb_model *model, mu_request *request) {
-    MU_SCOPED(mu_placed_drop) mu_placed *placed = NULL;
-    MU_TRY(create_placed(registry, model, &placed));
+mu_status mu_registry_begin(mu_placed *placed, mu_request *request) {
+    mu_registry *registry = placed->registry;
+    placed->loading = true;
+    MU_TRY(publish(placed));
     MU_TRY(mu_placed_await(placed, request));
-    placed = NULL;
+    mu_list_append(&registry->models, &placed->link);
+    const mu_pb_model *model = placed->routes->model;
     mu_log_write(&registry->log, MU_LOG_INFO, "loading '%s', %s, on %zu workers", model->name,
                  mu_format_bytes(model->bytes).text, model->n_shares);
-    announce_change(registry);
+    announce_change(registry, true);
     return MU_OK;
 }
 
@@ -107,13 +160,13 @@ void mu_registry_remove(mu_placed *placed, mu_status reason) {
     const mu_registry *registry = placed->registry;
     for (mu_request *request; (request = pop_waiter(placed));)
         mu_request_fail(request, reason);
-    destroy_placed(placed);
-    announce_change(registry);
+    mu_placed_destroy(placed);
+    announce_change(registry, true);
 }
 
 void mu_registry_abort(mu_placed *placed, mu_status reason) {
     const mu_registry *registry = placed->registry;
-    const char *name = placed->routes->model->name;
+    const char *name = mu_placed_name(placed);
     mu_log_write(&registry->log, MU_LOG_WARNING, "cannot load '%s': %s", name, reason.message);
     if (placed->saving &&
         mu_failed(mu_store_write(registry->store, &(mu_change){MU_TABLE_MODELS, name, NULL}, 1,
@@ -122,62 +175,24 @@ void mu_registry_abort(mu_placed *placed, mu_status reason) {
     mu_registry_remove(placed, reason);
 }
 
-bool mu_placed_find_share(const mu_placed *placed, const char *worker_id, size_t *out) {
-    const mu_pb_model *model = placed->routes->model;
-    for (*out = 0; *out < model->n_shares; ++*out)
-        if (mu_text_equal(model->shares[*out]->worker_id, worker_id))
-            return true;
-    return false;
-}
-
-uint64_t mu_registry_bytes_on(const mu_registry *registry, const char *worker_id) {
-    uint64_t bytes = 0;
-    MU_LIST_EACH (at, &registry->models) {
-        const mu_placed *placed = MU_OWNER(at, mu_placed, link);
-        size_t share = 0;
-        if (mu_placed_find_share(placed, worker_id, &share))
-            bytes += placed->routes->model->shares[share]->bytes;
-    }
-    return bytes;
-}
-
-static mu_status add_summary(const mu_pb_model *model, mu_messages *out) {
-    MU_SCOPED(mu_messages_clear) mu_messages shares = {0};
-    for (size_t i = 0; i < model->n_shares; i++) {
-        mu_pb_share share = *model->shares[i];
-        share.n_assignments = 0;
-        MU_TRY(mu_messages_add(&shares, &share.base));
-    }
-    mu_pb_model summary = *model;
-    summary.shares = shares.items;
-    return mu_messages_add(out, &summary.base);
-}
-
-mu_status mu_registry_describe(const mu_registry *registry, const mu_identity *viewer,
-                               mu_messages *out) {
-    MU_LIST_EACH (at, &registry->models) {
-        const mu_pb_model *model = MU_OWNER(at, mu_placed, link)->routes->model;
-        if (!mu_failed(mu_identity_check_model(viewer, model->name)))
-            MU_TRY(add_summary(model, out));
-    }
-    return MU_OK;
-}
-
 static mu_pb_load_model_progress progress_of(const mu_placed *placed) {
-    mu_pb_model *model = placed->routes->model;
-    mu_pb_load_model_progress progress = MU_PB(load_model_progress, .total_bytes = model->bytes);
-    if (!mu_placed_is_loading(placed)) {
-        progress.loaded_bytes = model->bytes;
-        progress.model = model;
-        return progress;
-    }
-    for (size_t i = 0; i < model->n_shares; i++) {
-        const mu_pb_share *share = model->shares[i];
-        for (size_t j = 0; j < placed->delivered[i]; j++)
-            progress.loaded_bytes +=
-                share->bytes / share->expert_count * share->assignments[j]->n_experts;
+    mu_pb_load_model_progress progress = MU_PB(load_model_progress);
+    for (size_t i = 0; i < placed->ledger.stake_count; i++) {
+        const mu_stake_sums *sums = &placed->ledger.stakes[i]->sums;
+        progress.total_bytes += sums->wanted_bytes;
+        progress.loaded_bytes += sums->wanted_bytes - (placed->loading ? sums->awaited_bytes : 0);
     }
     return progress;
+}
+
+static void answer_loaded(const mu_placed *placed, mu_request *request) {
+    mu_pb_load_model_progress progress = progress_of(placed);
+    mu_status status = mu_portray(placed, MU_DETAIL_ROUTES, &progress.model);
+    if (mu_failed(status))
+        mu_request_fail(request, status);
+    else
+        mu_rpc_coordinator_load_model_reply(request, &progress);
+    mu_pb_drop(&progress.model);
 }
 
 static void stop_waiting(void *context, mu_request *request) {
@@ -187,9 +202,8 @@ static void stop_waiting(void *context, mu_request *request) {
 }
 
 mu_status mu_placed_await(mu_placed *placed, mu_request *request) {
-    mu_pb_load_model_progress progress = progress_of(placed);
-    if (progress.model) {
-        mu_rpc_coordinator_load_model_reply(request, &progress);
+    if (!placed->loading) {
+        answer_loaded(placed, request);
         return MU_OK;
     }
     waiter *added = NULL;
@@ -197,47 +211,59 @@ mu_status mu_placed_await(mu_placed *placed, mu_request *request) {
     added->request = request;
     mu_list_append(&placed->waiters, &added->link);
     mu_request_watch(request, stop_waiting, added);
+    mu_pb_load_model_progress progress = progress_of(placed);
     mu_rpc_coordinator_load_model_report(request, &progress);
     return MU_OK;
 }
 
-static bool is_whole(const mu_pb_model *model) {
-    for (size_t i = 0; i < model->n_shares; i++)
-        if (!model->shares[i]->live)
-            return false;
-    return true;
-}
-
+/* A plan that was not stored costs some moves after a restart, but a model must be. */
 static void on_saved(void *context, mu_status outcome) {
     mu_placed *placed = context;
-    mu_pb_model *model = placed->routes->model;
+    const mu_log *log = &placed->registry->log;
     placed->saving = NULL;
-    if (mu_failed(outcome)) {
+    if (mu_failed(outcome) && placed->loading) {
         mu_registry_abort(placed, outcome);
         return;
     }
-    model->state = is_whole(model) ? MU_PB_MODEL_STATE_READY : MU_PB_MODEL_STATE_DEGRADED;
-    mu_log_write(&placed->registry->log, MU_LOG_INFO, "'%s' is loaded", model->name);
-    mu_pb_load_model_progress progress = progress_of(placed);
+    if (mu_failed(outcome))
+        mu_log_write(log, MU_LOG_WARNING, "cannot store the placement of '%s': %s",
+                     mu_placed_name(placed), outcome.message);
+    if (placed->loading)
+        mu_log_write(log, MU_LOG_INFO, "'%s' is loaded", mu_placed_name(placed));
+    placed->loading = false;
     for (mu_request *request; (request = pop_waiter(placed));)
-        mu_rpc_coordinator_load_model_reply(request, &progress);
+        answer_loaded(placed, request);
+    mu_placed_touch(placed);
 }
 
-void mu_placed_review(mu_placed *placed) {
-    mu_pb_model *model = placed->routes->model;
-    model->version++;
-    if (!mu_placed_is_loading(placed)) {
-        model->state = is_whole(model) ? MU_PB_MODEL_STATE_READY : MU_PB_MODEL_STATE_DEGRADED;
-        return;
-    }
+static mu_status save(mu_placed *placed) {
+    MU_SCOPED(mu_pb_drop) mu_pb_model *record = NULL;
+    placed->unsaved = false;
+    MU_TRY(mu_portray(placed, MU_DETAIL_PLAN, &record));
+    return mu_store_write(placed->registry->store,
+                          &(mu_change){MU_TABLE_MODELS, record->name, record}, 1, on_saved, placed,
+                          &placed->saving);
+}
+
+static void review(mu_timer *timer) {
+    mu_placed *placed = MU_OWNER(timer, mu_placed, review);
+    mu_time started = mu_now();
+    mu_status status = publish(placed);
+    bool due = placed->loading ? placed->ledger.degraded == 0 : placed->unsaved;
+    if (!mu_failed(status) && due && !placed->saving)
+        status = save(placed);
     mu_pb_load_model_progress progress = progress_of(placed);
     MU_LIST_EACH (at, &placed->waiters)
         mu_rpc_coordinator_load_model_report(MU_OWNER(at, waiter, link)->request, &progress);
-    if (!is_whole(model) || placed->saving)
-        return;
-    mu_status status =
-        mu_store_write(placed->registry->store, &(mu_change){MU_TABLE_MODELS, model->name, model},
-                       1, on_saved, placed, &placed->saving);
+    mu_time took = mu_now() - started;
+    placed->rested = mu_failed(status)    ? started + RETRY_INTERVAL
+                     : took < SLOW_REVIEW ? 0
+                                          : started + REST_FACTOR * took;
     if (mu_failed(status))
-        mu_registry_abort(placed, status);
+        mu_placed_touch(placed);
+    announce_change(placed->registry, false);
+}
+
+void mu_placed_touch(mu_placed *placed) {
+    mu_timer_set(placed->registry->engine, &placed->review, placed->rested);
 }

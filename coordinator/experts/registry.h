@@ -1,18 +1,20 @@
-/* The models that are placed, how far each has loaded, and who waits for it. */
+/* The models that are placed, what is published and stored of each, and who waits for its load. */
 #ifndef MU_COORDINATOR_EXPERTS_REGISTRY_H
 #define MU_COORDINATOR_EXPERTS_REGISTRY_H
 
 #include "client/routes.h"
+#include "coordinator/experts/ledger.h"
 #include "coordinator/store/store.h"
-#include "rpc/control.h"
+#include "tensor/checksum.h"
 
 typedef struct mu_registry {
     mu_list models;
+    mu_engine *engine;
     mu_store *store;
     mu_log log;
-    uint64_t last_serial;
-    /* Runs after a model is added or removed. May be NULL. */
-    void (*changed)(void *context);
+    uint64_t last_serial, last_version;
+    /* Runs after a model is reviewed, or has `come_or_gone`. May be NULL. */
+    void (*changed)(void *context, bool come_or_gone);
     void *changed_context;
 } mu_registry;
 
@@ -20,14 +22,24 @@ typedef struct mu_placed {
     mu_list link;
     mu_registry *registry;
     uint64_t serial; /* tells it from an earlier model of the same name; never 0 */
-    mu_routes *routes;
-    size_t *delivered; /* for each share, how many of its layers the worker has confirmed */
-    mu_list waiters;
+    mu_ledger ledger;
+    mu_routes
+        *routes;  /* as of the last review. Its model has the name, the path and the manifest */
+    bool loading; /* for the first time */
+    bool has_checkpoint; /* the coordinator may have a copy */
+    mu_status problem;   /* why copies that should move cannot */
+
+    mu_checksum published;
+    mu_timer review;
+    mu_time rested; /* when the next review may be */
+    bool unsaved;   /* the plan */
     mu_commit *saving;
+    mu_list waiters;
 } mu_placed;
 
-/* Starts with the stored models, none of whose shares is live. */
-MU_MUST_USE mu_status mu_registry_open(mu_store *store, mu_log log, mu_registry **out);
+/* Starts with the stored models, whose workers are excused until `excused_until`. */
+MU_MUST_USE mu_status mu_registry_open(mu_engine *engine, mu_store *store, mu_log log,
+                                       mu_time excused_until, mu_registry **out);
 
 /* Fails whoever still waits. */
 void mu_registry_close(mu_registry *registry);
@@ -40,10 +52,14 @@ mu_placed *mu_registry_named(const mu_registry *registry, const char *name);
 MU_MUST_USE mu_status mu_registry_resolve(const mu_registry *registry, const mu_identity *caller,
                                           const char *name, mu_placed **out);
 
-/* Adds a copy of `model`, which is loading, and has `request` wait for it as mu_placed_await does.
- */
-MU_MUST_USE mu_status mu_registry_begin(mu_registry *registry, const mu_pb_model *model,
-                                        mu_request *request);
+/* From `model`'s name, path, manifest, replicas and shares. It is not in the registry yet. */
+MU_MUST_USE mu_status mu_placed_create(mu_registry *registry, const mu_pb_model *model,
+                                       mu_placed **out);
+void mu_placed_destroy(mu_placed *placed);
+MU_DEFINE_DROP(mu_placed, mu_placed_destroy);
+
+/* Takes a model that has its plan, on success only, and has `request` wait for it to load. */
+MU_MUST_USE mu_status mu_registry_begin(mu_placed *placed, mu_request *request);
 
 /* Frees `placed`, failing its waiters with `reason`. The stored record is the caller's to delete.
  */
@@ -52,23 +68,20 @@ void mu_registry_remove(mu_placed *placed, mu_status reason);
 /* Removes a model whose first load has failed. */
 void mu_registry_abort(mu_placed *placed, mu_status reason);
 
-/* The memory that the models' shares take, or will, on a worker. */
-uint64_t mu_registry_bytes_on(const mu_registry *registry, const char *worker_id);
-
-/* Adds a mu_pb_model, without assignments, for each that `viewer` may see. */
-MU_MUST_USE mu_status mu_registry_describe(const mu_registry *registry, const mu_identity *viewer,
-                                           mu_messages *out);
-
-static inline bool mu_placed_is_loading(const mu_placed *placed) {
-    return placed->routes->model->state == MU_PB_MODEL_STATE_LOADING;
+static inline const char *mu_placed_name(const mu_placed *placed) {
+    return placed->routes->model->name;
 }
 
-bool mu_placed_find_share(const mu_placed *placed, const char *worker_id, size_t *out);
+/* A new plan is stored before it is acted on, or a restart would undo its moves. */
+static inline bool mu_placed_may_move(const mu_placed *placed) {
+    return placed->loading || !(placed->unsaved || placed->saving);
+}
 
 /* Sends a LoadModel request the progress, and answers it once the model is loaded and stored. */
 MU_MUST_USE mu_status mu_placed_await(mu_placed *placed, mu_request *request);
 
-/* Call after changing a share or `delivered`. May remove the model. */
-void mu_placed_review(mu_placed *placed);
+/* Call after changing its ledger. It is reviewed as this step of the engine ends, or if reviews are
+ * slow, soon. */
+void mu_placed_touch(mu_placed *placed);
 
 #endif

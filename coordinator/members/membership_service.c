@@ -204,6 +204,8 @@ static mu_status serve_pause(void *context, mu_request *request,
         return MU_ERROR(MU_NOT_FOUND, "there is no worker '%.64s'; see 'muster status'",
                         message->id);
     worker->presence.paused = !message->resume;
+    worker->presence.draining &= !message->resume;
+    mu_roster_announce(members->roster, worker, MU_EFFECT_CHANGED);
     return mu_roster_save_and_reply(
         members->store, worker, request,
         &MU_PB(pause_worker_reply, .state = mu_presence_state(&worker->presence)).base);

@@ -1,6 +1,8 @@
 #include "coordinator/members/presence.h"
 
 mu_pb_worker_state mu_presence_state(const mu_presence *presence) {
+    if (presence->serving && presence->draining)
+        return MU_PB_WORKER_STATE_DRAINING;
     if (presence->serving)
         return presence->paused ? MU_PB_WORKER_STATE_PAUSED : MU_PB_WORKER_STATE_ACTIVE;
     if (presence->contact == MU_CONTACT_LEFT)

@@ -20,11 +20,12 @@ typedef enum mu_contact {
     MU_CONTACT_BEATING,
 } mu_contact;
 
-/* Zeroed is disconnected. `paused` is the operator's to set, and outlasts any session. */
+/* Zeroed is disconnected. `paused` and `draining` are the operator's to set, and outlast any
+ * session. */
 typedef struct mu_presence {
     mu_contact contact;
     bool serving;
-    bool paused;
+    bool paused, draining;
     mu_time last_heard;
 } mu_presence;
 
@@ -34,6 +35,7 @@ typedef enum mu_effect {
     MU_EFFECT_ARRIVED, /* a session has begun, and its Hello says what the worker holds */
     MU_EFFECT_GONE,
     MU_EFFECT_REMOVED, /* for good, in whatever state it was */
+    MU_EFFECT_CHANGED, /* what the operator sets */
 } mu_effect;
 
 mu_pb_worker_state mu_presence_state(const mu_presence *presence);

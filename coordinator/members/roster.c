@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 
+/* For a worker that does not say its speed. */
+#define USUAL_CORE_SPEED (8 * MU_GIB)
+
 mu_status mu_roster_open(const mu_store *store, mu_log log, mu_roster **out) {
     MU_SCOPED(mu_roster_drop) mu_roster *roster = NULL;
     MU_TRY(MU_NEW(roster));
@@ -14,6 +17,7 @@ mu_status mu_roster_open(const mu_store *store, mu_log log, mu_roster **out) {
         mu_roster_entry *worker = NULL;
         MU_TRY(mu_roster_record_hello(roster, record->id, record->hello, &worker));
         worker->presence.paused = record->paused;
+        worker->presence.draining = record->draining;
     }
     *out = MU_TAKE(roster);
     return MU_OK;
@@ -51,6 +55,9 @@ mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
     }
     mu_pb_drop(&worker->hello);
     worker->hello = MU_TAKE(copy);
+    worker->speed = hello->hardware->speed ? hello->hardware->speed
+                                           : MU_MAX(hello->hardware->cores, 1) * USUAL_CORE_SPEED;
+    mu_pb_drop(&worker->heartbeat);
     *out = worker;
     return MU_OK;
 }
@@ -65,10 +72,11 @@ void mu_roster_announce(const mu_roster *roster, const mu_roster_entry *worker, 
     if (effect == MU_EFFECT_NONE)
         return;
     mu_contact contact = worker->presence.contact;
-    mu_log_write(&roster->log, contact == MU_CONTACT_LOST ? MU_LOG_WARNING : MU_LOG_INFO,
-                 "worker %s (%s, %s) %s", worker->id, worker->hello->host_name,
-                 worker->hello->address,
-                 effect == MU_EFFECT_ARRIVED ? "is serving" : departures[contact]);
+    if (effect != MU_EFFECT_CHANGED)
+        mu_log_write(&roster->log, contact == MU_CONTACT_LOST ? MU_LOG_WARNING : MU_LOG_INFO,
+                     "worker %s (%s, %s) %s", worker->id, worker->hello->host_name,
+                     worker->hello->address,
+                     effect == MU_EFFECT_ARRIVED ? "is serving" : departures[contact]);
     if (roster->observer)
         roster->observer(roster->observer_context, worker, effect);
 }
@@ -78,13 +86,28 @@ void mu_roster_remove(mu_roster *roster, mu_roster_entry *worker) {
     destroy_entry(worker);
 }
 
+/* It points to `hello`. */
+static mu_pb_worker_record record_of(const mu_roster_entry *worker, mu_pb_hello_request *hello) {
+    *hello = *worker->hello;
+    hello->n_models = 0;
+    hello->public_key = NULL;
+    return MU_PB(worker_record, .id = (char *)worker->id, .hello = hello,
+                 .paused = worker->presence.paused, .draining = worker->presence.draining);
+}
+
+mu_status mu_roster_save(mu_store *store, const mu_roster_entry *worker,
+                         void (*done)(void *context, mu_status outcome), void *context,
+                         mu_commit **out) {
+    mu_pb_hello_request hello;
+    mu_pb_worker_record record = record_of(worker, &hello);
+    return mu_store_write(store, &(mu_change){MU_TABLE_WORKERS, worker->id, &record}, 1, done,
+                          context, out);
+}
+
 mu_status mu_roster_save_and_reply(mu_store *store, const mu_roster_entry *worker,
                                    mu_request *request, const ProtobufCMessage *reply) {
-    mu_pb_hello_request hello = *worker->hello;
-    hello.n_models = 0;
-    hello.public_key = NULL;
-    mu_pb_worker_record record = MU_PB(worker_record, .id = (char *)worker->id, .hello = &hello,
-                                       .paused = worker->presence.paused);
+    mu_pb_hello_request hello;
+    mu_pb_worker_record record = record_of(worker, &hello);
     return mu_store_write_and_reply(store, &(mu_change){MU_TABLE_WORKERS, worker->id, &record}, 1,
                                     request, reply);
 }

@@ -13,7 +13,8 @@ typedef struct mu_roster_entry {
     char session[MU_ID_SIZE];
     mu_pb_hello_request *hello;         /* the last; it has hardware */
     mu_pb_heartbeat_request *heartbeat; /* the last, or NULL */
-    mu_status problem;                  /* why the last dial-back failed */
+    uint64_t speed;    /* above 0: that of its Hello, until the steward follows its heartbeats */
+    mu_status problem; /* why the last dial-back failed */
 } mu_roster_entry;
 
 /* Borrows `worker`, which may be on its way out of the roster. */
@@ -43,6 +44,11 @@ MU_MUST_USE mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
 void mu_roster_announce(const mu_roster *roster, const mu_roster_entry *worker, mu_effect effect);
 
 void mu_roster_remove(mu_roster *roster, mu_roster_entry *worker);
+
+/* Stores `worker`, as mu_store_write does. */
+MU_MUST_USE mu_status mu_roster_save(mu_store *store, const mu_roster_entry *worker,
+                                     void (*done)(void *context, mu_status outcome), void *context,
+                                     mu_commit **out);
 
 /* Stores `worker`, and then answers as mu_store_write_and_reply does. */
 MU_MUST_USE mu_status mu_roster_save_and_reply(mu_store *store, const mu_roster_entry *worker,

@@ -1,5 +1,6 @@
 """A verified TLS channel to one peer, whose failures are put in a user's terms."""
 
+import itertools
 import math
 import queue
 import re
@@ -26,6 +27,7 @@ _KEEPALIVE_MS = 20_000
 _HEAD_START = 0.25
 _HEALTH_CHECK = "grpc.health.v1.Health/Check"
 _WAKING_TRIES = 3
+_WAKING_INTERVAL = 0.1
 _LONGEST_TIMEOUT = 30 * 86400.0  # fits ExecRequest.timeout_ms
 
 _OPTIONS = (
@@ -119,6 +121,7 @@ class Channel:
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._credentials = credentials
         self._proxy = proxy
+        self.patient = False  # `wake` waits for a peer that is away
         self._used = False
         self._closed = False
 
@@ -149,20 +152,24 @@ class Channel:
                 raise self.closed_error() from None
             raise
 
-    def wake(self, timeout: float) -> float:
+    def wake(self, timeout: float, *, patient: bool = True) -> float:
         """Makes sure that a channel that has lain idle has a live connection, and returns what is
         left of `timeout`. A cut is often noticed only by the next call, which then cannot tell
         whether it was served; this spends a health check on finding out, so that no other call
         need be repeated."""
         deadline = time.monotonic() + timeout
-        for tries_left in reversed(range(_WAKING_TRIES if self._used else 0)):
+        for tries in itertools.count(1) if self._used else ():
             check = self.start(_HEALTH_CHECK, {}, deadline - time.monotonic(), "unary_unary")
             try:
                 self.result(check, timeout)
                 break
             except UnavailableError:
-                if not tries_left:
+                if tries < _WAKING_TRIES:
+                    continue
+                late = time.monotonic() + 2 * _WAKING_INTERVAL >= deadline
+                if late or not (patient and self.patient):
                     raise
+                time.sleep(_WAKING_INTERVAL)
         return deadline - time.monotonic()
 
     def result(self, call: Any, timeout: float) -> Any:

@@ -4,7 +4,8 @@ import math
 import os
 import secrets
 import socket
-from collections.abc import Callable, Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from muster import _arrays, _credentials, _wire
@@ -30,6 +31,7 @@ DEFAULT_TIMEOUT = 60.0
 LOAD_TIMEOUT = 6 * 3600.0
 _CONNECT_TIMEOUT = 10.0
 _PATIENCE = 600.0
+_RETRY_SECONDS = 0.1
 _HOST_NAME_LENGTH = 40
 
 
@@ -60,6 +62,15 @@ def _scope(rank: int | None, **names: str | None) -> dict[str, Any] | None:
         raise InvalidArgumentError(f"a {kind}'s name must be a string, not {name!r}")
     rank = None if rank is None else check_index(rank, "rank")
     return {"kind": f"SCOPE_KIND_{kind.upper()}", "name": name, "rank": rank}
+
+
+def _wish(
+    path: str, name: str | None, replicas: int | None, quantize: int | None
+) -> dict[str, Any]:
+    if replicas is not None and check_index(replicas, "replicas") == 0:
+        raise InvalidArgumentError("replicas must be at least 1")
+    bits = None if quantize is None else check_index(quantize, "quantize")
+    return {"path": path, "name": name, "replicas": replicas, "quantize": bits}
 
 
 def _trainer_name(name: str | None) -> str:
@@ -99,6 +110,7 @@ class Model:
         pairs: Any,
         weights: Any = None,
         *,
+        ordered: bool = False,
         timeout: float | None = None,
     ) -> Array:
         """Runs rows through experts of `layer`.
@@ -107,10 +119,14 @@ class Model:
         or bfloat16, which may be given as uint16 bit patterns. `pairs` are (row, expert) pairs.
 
         Returns one row for each pair, in the same kind of array and dtype. With `weights`, one for
-        each pair, returns the weighted sum for each input row. No gradient flows through it.
+        each pair, returns the weighted sum for each input row. If `ordered`, that is added in the
+        order of the pairs, so its bits depend on neither placement nor failover. No gradient flows
+        through it.
         """
         timeout = self._timeout if timeout is None else check_timeout(timeout)
-        request = Request(self.name, self._fingerprint, layer, _arrays.Rows(rows), pairs, weights)
+        request = Request(
+            self.name, self._fingerprint, layer, _arrays.Rows(rows), pairs, weights, ordered
+        )
         output: Array = request.read_output(self._connection.send(request, timeout).wait())
         return output
 
@@ -122,6 +138,7 @@ class Cluster:
         self.address: str = channel.address
         self._own_rank = scope.rank
         self._own_run = scope.name if scope.kind == "run" else None
+        channel.patient = True
         self._connection = Connection(channel, "Coordinator")
         self._timeout = timeout
 
@@ -143,6 +160,20 @@ class Cluster:
         timeout = max(timeout or 0, self._timeout)
         return self._connection.channel.call(f"Coordinator/{method}", timeout, **fields)
 
+    def _follow(self, method: str, timeout: float, /, **fields: Any) -> Iterator[Any]:
+        """The replies of a long call, which is made again if the coordinator restarts."""
+        channel = self._connection.channel
+        deadline = time.monotonic() + check_timeout(timeout)
+        while True:
+            channel.wake(min(self._timeout, deadline - time.monotonic()))
+            try:
+                yield from channel.replies(
+                    f"Coordinator/{method}", deadline - time.monotonic(), **fields
+                )
+                return
+            except UnavailableError:
+                time.sleep(_RETRY_SECONDS)
+
     def _model(self, message: Any) -> Model:
         return Model(self._connection, message, self._timeout)
 
@@ -162,10 +193,12 @@ class Cluster:
     ) -> Model:
         """Spreads a checkpoint's experts over the workers, unless they are there already.
 
-        `path` is a folder or a GGUF file under the coordinator's --model-dir, or "org/name" in a
-        Hugging Face cache there. `name` defaults to the checkpoint's own. `replicas` is how many
-        workers hold each expert: by default one, or as it is for a model already loaded. `progress`
-        is called with the bytes loaded and the total. `quantize` turns floats into 8 or 4 bits.
+        `path` is a folder or a GGUF file under the --model-dir of the coordinator or of a worker,
+        or "org/name" in a Hugging Face cache there.
+
+        `name` defaults to the checkpoint's own. `replicas` is how many workers hold each expert: by
+        default one, or as it is for a model already loaded. `progress` is called with the bytes
+        loaded and the total. `quantize` turns floats into 8 or 4 bits.
         """
         return self._load(remote_path(path), name, replicas, progress, timeout, quantize)
 
@@ -178,20 +211,30 @@ class Cluster:
         timeout: float = LOAD_TIMEOUT,
         quantize: int | None = None,
     ) -> Model:
-        if replicas is not None and check_index(replicas, "replicas") == 0:
-            raise InvalidArgumentError("replicas must be at least 1")
-        channel = self._connection.channel
         model = None
-        wish: dict[str, Any] = {"path": path, "name": name, "replicas": replicas}
-        wish["quantize"] = None if quantize is None else check_index(quantize, "quantize")
-        for update in channel.replies("Coordinator/LoadModel", check_timeout(timeout), **wish):
+        for update in self._follow("LoadModel", timeout, **_wish(path, name, replicas, quantize)):
             if progress is not None:
                 progress(update.loaded_bytes, update.total_bytes)
             if update.HasField("model"):
                 model = self._model(update.model)
         if model is None:
-            raise UnavailableError(f"{channel.peer} ended the load without a model")
+            raise UnavailableError(
+                f"the coordinator at {self.address} ended the load without a model"
+            )
         return model
+
+    def plan_model(
+        self, path: StrPath, replicas: int | None = None, *, quantize: int | None = None
+    ) -> dict[str, Any]:
+        """The `info` that `load_model` would give its model. Loads nothing."""
+        wish = _wish(remote_path(path), None, replicas, quantize)
+        *_, last = self._follow("LoadModel", LOAD_TIMEOUT, dry_run=True, **wish)
+        return _wire.to_dict(last.model)
+
+    def drain_worker(self, worker_id: str, *, timeout: float = LOAD_TIMEOUT) -> None:
+        """Moves a worker's experts to the others, and returns when it has none."""
+        for _ in self._follow("DrainWorker", timeout, id=worker_id):
+            pass
 
     def model(self, name: str) -> Model:
         """A model that is loaded already."""

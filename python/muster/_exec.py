@@ -69,6 +69,10 @@ def _read_weights(weights: Any, count: int) -> NDArray[np.float32]:
     return _arrays.convert(array, _arrays.F32.storage)
 
 
+def serialize_cancel(number: int) -> bytes:
+    return bytes(_ExecRequest(id=number, cancel=True).SerializeToString())
+
+
 class Request:
     def __init__(
         self,
@@ -78,7 +82,9 @@ class Request:
         rows: _arrays.Rows,
         pairs: Any,
         weights: Any = None,
+        ordered: bool = False,
     ) -> None:
+        self._ordered = bool(ordered)
         self.layer = check_index(layer, "layer")
         self.rows = rows
         self._model = model
@@ -105,6 +111,7 @@ class Request:
             fingerprint=self._fingerprint,
             layer=self.layer,
             weighted="weights" in self._packed,
+            ordered=self._ordered,
             id=number,
             timeout_ms=max(int(allowed * 1000), 1),
         )

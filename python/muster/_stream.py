@@ -12,11 +12,18 @@ from typing import Any
 import grpc
 
 from muster._channel import Channel
-from muster._errors import FailedPreconditionError, MusterError, UnavailableError, error_for
-from muster._exec import Request
+from muster._errors import (
+    DeadlineExceededError,
+    FailedPreconditionError,
+    MusterError,
+    UnavailableError,
+    error_for,
+)
+from muster._exec import Request, serialize_cancel
 
 _JOIN_SECONDS = 5
 _RECONNECT_SECONDS = 20
+_RETRY_SECONDS = 0.1
 
 
 def check_process(opener: int) -> None:
@@ -50,10 +57,12 @@ class Pending:
         try:
             outcome = self._outcome.get(timeout=max(left, 0))
         except queue.Empty:
-            raise self.stream.channel.late_error(self._timeout) from None
+            raise self.stream.late_error(self._timeout) from None
         finally:
-            self.stream.waiting.pop(self.number, None)
+            unanswered = self.stream.waiting.pop(self.number, None)
             self.payload = b""
+            if unanswered:
+                self.stream.cancel(self.number)
         if isinstance(outcome, MusterError):
             raise outcome
         if outcome.error_code:
@@ -75,6 +84,7 @@ class _Stream:
         self._broken = False
         self._finished = False
         self._second_try = False  # this call replaced one that failed, and has had no reply yet
+        self._absence: MusterError | None = None  # why the peer cannot be reached, while so
         self._open()
         self.reader = threading.Thread(target=self._read, name="muster-exec", daemon=True)
         self.reader.start()
@@ -98,6 +108,15 @@ class _Stream:
                 self._outbox.put(pending)
             return not self._broken
 
+    def cancel(self, number: int) -> None:
+        self._outbox.put(Pending(number, serialize_cancel(number), 0))
+
+    def late_error(self, waited: float) -> MusterError:
+        absence = self._absence
+        return (
+            error_for(absence.code, absence.message) if absence else self.channel.late_error(waited)
+        )
+
     def finish(self) -> None:
         """Says that no more requests will come. Takes no lock, as the collector may call it."""
         self._finished = True
@@ -116,24 +135,35 @@ class _Stream:
 
     def _give_up(self, failure: MusterError) -> bool:
         """A connection may have died long before it was used again. Exec changes nothing, so what
-        is waiting gets a second try."""
+        is waiting gets a second try, and on a patient channel as many as its time allows."""
         with self._lock:
-            hopeless = self._second_try or not isinstance(failure, UnavailableError)
-            self._broken = hopeless or not self.waiting
-            self._second_try = True
-            return self._broken
+            tired = self._second_try and not self.channel.patient
+            self._broken = tired or not isinstance(failure, UnavailableError) or not self.waiting
+            if self._broken:
+                return True
+        if self._second_try:
+            time.sleep(_RETRY_SECONDS)
+        self._second_try = True
+        return False
+
+    def _reopen(self) -> MusterError | None:
+        try:
+            self.channel.wake(_RECONNECT_SECONDS, patient=False)
+            with self._lock:
+                self._outbox.put(None)
+                self._open()
+        except DeadlineExceededError as error:
+            self._absence = UnavailableError(error.message)
+        except MusterError as error:
+            self._absence = error
+        else:
+            self._absence = None
+        return self._absence
 
     def _read(self) -> None:
-        while not self._give_up(failure := self._hand_out_replies()):
-            try:
-                self.channel.wake(_RECONNECT_SECONDS)
-                with self._lock:
-                    self._outbox.put(None)
-                    self._open()
-            except MusterError as error:
-                with self._lock:
-                    self._broken, failure = True, error
-                break
+        failure = self._hand_out_replies()
+        while not self._give_up(failure):
+            failure = self._reopen() or self._hand_out_replies()
         self.finish()
         for pending in self.waiting.copy().values():
             pending.settle(error_for(failure.code, failure.message))

@@ -22,7 +22,7 @@ COMMANDS = {
     "model": ["load", "list", "unload", "inspect"],
     "token": ["create", "list", "revoke"],
     "login": [],
-    "worker": ["pause", "resume", "remove"],
+    "worker": ["pause", "drain", "resume", "remove"],
     "member": ["list", "remove"],
     "bench": ["kernels", "exec"],
 }

@@ -71,7 +71,8 @@ def test_a_worker_gets_only_its_rows_and_returns_their_sums(start, checkpoint):
     with connect(cluster) as admin:
         model = admin.load_model(checkpoint.path)
         rows = np.random.default_rng(0).standard_normal((100, 32), np.float32)
-        pairs = [(7, 0), (7, 1), (8, 1), (8, 2), (9, 2), (9, 3), (10, 3)]
+        (a, b), (c, d) = (share["assignments"][1]["experts"] for share in model.info["shares"])
+        pairs = [(7, a), (7, b), (8, b), (8, c), (9, c), (9, d), (10, d)]
         weights = np.linspace(-1, 1, len(pairs))
         got = model.exec(1, rows, pairs, weights=weights)
     np.testing.assert_allclose(got, checkpoint.exec(1, rows, pairs, weights), atol=1e-5)
@@ -128,7 +129,7 @@ def test_a_call_with_a_long_deadline_ends_when_its_worker_is_known_to_be_lost(
         if fate == "killed":
             worker.kill()
         if fate == "removed":
-            cluster.muster("worker", "remove", worker.id)
+            cluster.muster("worker", "remove", "--now", worker.id)
         with fails("UNAVAILABLE", worker.id):
             waiting.result()
     worker.kill()

@@ -103,8 +103,8 @@ def test_workers_find_their_own_copies_and_a_snapshots_links_are_followed(start,
     assert (loaded["name"], len(loaded["shares"])) == ("Q4", 2)
     with muster.connect(credentials=cluster.credentials) as admin:
         assert_computes(admin.model("Q4"))
-        (models / "link.gguf").symlink_to(elsewhere / "renamed.gguf")
-        for outside in (elsewhere / "renamed.gguf", "link.gguf"):
+        (models / "link.gguf").symlink_to(write_gguf(tmp_path / "outside.gguf", LAYERS))
+        for outside in (tmp_path / "outside.gguf", "link.gguf"):
             with pytest.raises(muster.PermissionDeniedError):
                 admin.load_model(outside)
 

@@ -148,7 +148,7 @@ def test_a_model_that_does_not_fit_is_refused_with_the_numbers(start, models, ch
     cluster.muster("model", "load", checkpoint.path)
     Checkpoint(models / "big", hidden=256, inner=256)
     refused = cluster.muster("model", "load", "big", check=False)
-    assert re.search(r"not fit: 8 experts of 7.. KiB need 6.0. MiB.*room for 2", refused.stderr)
+    assert re.search(r"not fit: 8 experts of 7.. KiB need 6.0. MiB.*no room for 6", refused.stderr)
     with fails("RESOURCE_EXHAUSTED", r"do not fit: 2 of them need 1.5. MiB.*of its 1.00 MiB"):
         call(cluster, cluster.workers[0], "Load", path="big", assignments=[{"experts": [0, 1]}])
     assert_serves(cluster, checkpoint)
@@ -175,7 +175,7 @@ def test_a_workers_load_adds_all_or_nothing(start, checkpoint):
     assert load((0, [2, 3]), (1, [0])).model.expert_count == 4
 
 
-def test_a_worker_without_the_checkpoint_fails_the_load_and_the_rest_is_undone(
+def test_a_worker_with_another_checkpoint_fails_the_load_and_the_rest_is_undone(
     start, checkpoint, tmp_path
 ):
     cluster = start(1)
@@ -198,13 +198,14 @@ def test_a_restarted_worker_whose_checkpoint_is_away_says_so_and_tries_again(
     cluster.workers[0].stop()
     checkpoint.path.rename(tmp_path / "away")
     cluster.workers[0].start()
-    wait_until(lambda: "my models" in cluster.muster("status").stdout, "status names the folder")
+    wait_until(lambda: "nobody could send" in cluster.muster("status").stdout, "status says why")
+    assert "my models" in cluster.workers[0].log
     (tmp_path / "away").rename(checkpoint.path)
     assert cluster.await_model("tiny", "ready")["shares"][0]["problem"] == ""
     assert_serves(cluster, checkpoint)
 
 
-@pytest.mark.parametrize("event", ["dies", "unloaded", "caller leaves", "coordinator stops"])
+@pytest.mark.parametrize("event", ["dies", "unloaded", "caller leaves", "coordinator restarts"])
 def test_a_load_that_waits_for_a_frozen_worker_always_ends(start, checkpoint, event):
     cluster = start(2, coordinator_flags=["--heartbeat-timeout", "3s" if event == "dies" else "1m"])
     slow = cluster.workers[1]
@@ -216,20 +217,21 @@ def test_a_load_that_waits_for_a_frozen_worker_always_ends(start, checkpoint, ev
             assert_serves(cluster, checkpoint)
         if event == "caller leaves":
             loading.kill()
-            slow.thaw()
-            cluster.await_model("tiny", "ready")
-            return
         if event == "unloaded":
             cluster.muster("model", "unload", "tiny")
-        if event == "coordinator stops":
+        if event == "coordinator restarts":
             cluster.coordinator.stop()
-        causes = {"dies": slow.id, "unloaded": "unloaded while", "coordinator stops": "shutting"}
-        assert causes[event] in loading.communicate(timeout=PATIENCE)[1]
-    if event == "coordinator stops":
-        cluster.restart_coordinator()
+            cluster.restart_coordinator()
+        errors = loading.communicate(timeout=PATIENCE)[1]
     slow.thaw()
-    wait_until(lambda: not held(cluster, cluster.workers[0]), "the first worker is empty")
-    assert cluster.status()["models"] == []
+    if event == "unloaded":
+        assert "unloaded while" in errors
+        wait_until(lambda: not held(cluster, cluster.workers[0]), "the first worker is empty")
+        assert cluster.status()["models"] == []
+    else:
+        assert event == "caller leaves" or loading.returncode == 0, errors
+        cluster.await_model("tiny", "ready")
+        assert_serves(cluster, checkpoint)
 
 
 def test_a_failed_load_spares_a_namesake_that_was_loaded_directly(start, models, checkpoint):
@@ -243,12 +245,10 @@ def test_a_failed_load_spares_a_namesake_that_was_loaded_directly(start, models,
     assert held(cluster, worker) == {"tiny": 2, "other": 8}
 
 
-def test_a_model_on_a_removed_worker_says_how_to_mend_it(start, checkpoint):
+def test_a_worker_that_is_away_can_be_removed_and_its_experts_go_to_the_others(start, checkpoint):
     cluster = start(2)
     cluster.muster("model", "load", "tiny")
     cluster.workers[0].stop()
     cluster.muster("worker", "remove", cluster.workers[0].id)
-    assert "unload it and load" in cluster.muster("model", "load", "tiny", check=False).stderr
-    cluster.muster("model", "unload", "tiny")
-    cluster.muster("model", "load", "tiny")
+    cluster.await_model("tiny", "ready")
     assert_serves(cluster, checkpoint)

@@ -75,14 +75,16 @@ def test_a_newer_worker_agrees_on_the_common_version_and_waits_to_be_reached(sta
 def test_a_worker_comes_back_as_itself_with_no_token_and_gets_its_experts(
     start, checkpoint, ending, state
 ):
-    cluster = start(2, coordinator_flags=IMPATIENT)
+    cluster = start(1, coordinator_flags=IMPATIENT)
     cluster.muster("model", "load", checkpoint.path)
-    worker = cluster.workers[1]
+    (worker,) = cluster.workers
     identity = worker.id
     getattr(worker, ending)()
     cluster.await_state(worker, state)
     assert f"experts on worker {identity}" in cluster.muster("model", "list").stdout
-    with fails("UNAVAILABLE", rf"layer 0 expert \d: no live worker holds it.*{identity}"):
+    with fails(
+        "UNAVAILABLE", rf"layer 0 experts 0, 1, 2, 3: no live worker holds them.*{identity}"
+    ):
         assert_serves(cluster, checkpoint)
 
     assert worker.arguments[0] == "--join"

@@ -40,6 +40,8 @@ RIGHTS = {
         "Hello": "worker",
         "Heartbeat": "worker",
         "PauseWorker": "admin",
+        "DrainWorker": "admin",
+        "ReadExpert": "worker",
         "Status": "admin client",
         "LoadModel": "admin",
         "UnloadModel": "admin",
@@ -75,6 +77,10 @@ RIGHTS = {
         "Ping": "coordinator admin client scoped site",
         "Load": "coordinator admin",
         "Unload": "coordinator admin",
+        "Drop": "coordinator",
+        "Inventory": "coordinator",
+        "Inspect": "coordinator",
+        "ReadExpert": "worker",
         "Exec": "coordinator admin client scoped",
         "ExecStream": "coordinator admin client scoped site",  # likewise
         "CollectiveStream": "admin client scoped site",  # with a ticket

@@ -1,6 +1,5 @@
 """Model.exec against numpy, at its edges and with peers that fail."""
 
-import contextlib
 import gc
 import os
 import signal
@@ -228,16 +227,19 @@ def test_a_forked_child_is_told_to_connect_for_itself(model):
     assert "does not survive fork()" in result.stderr
 
 
-def test_the_next_call_reopens_a_broken_stream(private_daemons, private_cluster, checkpoint, rows):
+def test_calls_wait_for_a_coordinator_that_restarts(
+    private_daemons, private_cluster, checkpoint, rows
+):
     model = private_cluster.load_model(checkpoint.path)
     before = model.exec(0, rows, PAIRS)
     private_daemons.coordinator.kill()
     with pytest.raises(muster.UnavailableError, match="cannot reach the coordinator"):
-        model.exec(0, rows, PAIRS)
-    private_daemons.restart_coordinator()
-
-    def served():
-        with contextlib.suppress(muster.UnavailableError):
-            return [model.exec(0, rows, PAIRS)]
-
-    np.testing.assert_array_equal(wait_until(served, "the model is served again")[0], before)
+        model.exec(0, rows, PAIRS, timeout=1)
+    with ThreadPoolExecutor() as pool:
+        output, models = (
+            pool.submit(model.exec, 0, rows, PAIRS),
+            pool.submit(private_cluster.models),
+        )
+        private_daemons.restart_coordinator()
+        np.testing.assert_array_equal(output.result(), before)
+        assert [each.name for each in models.result()] == [model.name]

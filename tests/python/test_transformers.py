@@ -57,6 +57,15 @@ def test_logits_match_and_one_misrouted_expert_would_show(
     assert error(model, reference) > 10 * TOLERANCE
 
 
+def test_ordered_logits_have_the_same_bits_on_any_workers(cluster_of, folder, save, tokens):
+    save(folder, "granitemoe", num_experts_per_tok=4)
+    first, second = (
+        muster.transformers.from_pretrained(folder, cluster=cluster_of(workers), ordered=True)
+        for workers in (1, 3)
+    )
+    assert first(tokens).logits.equal(second(tokens).logits)
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("family", ["granitemoe", "qwen3_moe"])
 def test_narrow_weights_give_the_same_f32_logits(family, dtype, folder, save, load, alone, error):
@@ -112,9 +121,9 @@ def test_a_long_prefill_goes_in_bounded_calls(torch, folder, save, load, alone, 
     sizes = []
     original = muster.Model.exec
 
-    def note_size(self, layer, rows, *rest):
+    def note_size(self, layer, rows, *rest, **options):
         sizes.append(len(rows))
-        return original(self, layer, rows, *rest)
+        return original(self, layer, rows, *rest, **options)
 
     monkeypatch.setattr(muster.Model, "exec", note_size)
     batch = torch.randint(3, 97, (90, 100))

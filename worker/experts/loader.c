@@ -4,30 +4,35 @@
 
 #include "base/text.h"
 #include "client/exec_rules.h"
+#include "client/manifest_message.h"
 #include "kernels/pool.h"
 #include "rpc/runner.h"
 #include "services.h"
 #include "tensor/catalog.h"
+#include "worker/experts/supply.h"
 
 struct mu_loader {
     mu_loader_options options;
     mu_runner *runner;
     mu_pool *pool;
+    _Atomic uint64_t fetched_bytes;
 };
 
 typedef struct load {
     mu_chore chore;
-    const mu_loader *loader;
+    mu_loader *loader;
     mu_request *request;
     const mu_pb_load_request *message;
+    mu_credentials credentials; /* a copy, as the engine's thread renews the certificate */
     mu_pb_held_model *result;
     mu_time took;
 } load;
 
 /* The experts that a load has still to read. */
 typedef struct reading {
-    const load *load;
-    const mu_checkpoint *checkpoint;
+    mu_supply supply;
+    mu_fetcher **fetchers; /* by thread */
+    size_t threads;
     mu_shelved_expert *experts;
     size_t count, capacity;
     atomic_bool failed;
@@ -37,7 +42,10 @@ typedef struct reading {
 static void reading_clear(reading *wanted) {
     for (size_t i = 0; i < wanted->count; i++)
         mu_expert_drop(&wanted->experts[i].expert);
+    for (size_t i = 0; wanted->fetchers && i < wanted->threads; i++)
+        mu_fetcher_drop(&wanted->fetchers[i]);
     free(wanted->experts);
+    free(wanted->fetchers);
 }
 
 static bool is_from_coordinator(const mu_request *request) {
@@ -54,6 +62,24 @@ static mu_status check_same(const mu_holding *holding, const char *fingerprint) 
     return MU_OK;
 }
 
+/* For a worker whose search for the checkpoint ended in `cause`. A namesake with other weights is a
+ * mistake that the operator should hear of, and is not fetched past. */
+static mu_status hold_without_copy(const mu_loader_options *options,
+                                   const mu_pb_load_request *message, mu_status cause,
+                                   mu_holding **out) {
+    if (message->n_sources == 0 || cause.code == MU_FAILED_PRECONDITION)
+        return cause;
+    mu_manifest manifest;
+    MU_TRY(mu_name_check(message->model));
+    MU_TRY(mu_manifest_from_message(message->manifest, &manifest));
+    if (!*message->fingerprint || !mu_text_equal(manifest.fingerprint, message->fingerprint))
+        return MU_ERROR(MU_INVALID_ARGUMENT,
+                        "a load with sources needs its manifest's fingerprint");
+    mu_log_write(&options->log, MU_LOG_INFO, "fetching experts of '%s': %s", message->model,
+                 cause.message);
+    return mu_holding_create(options->shelf, message->model, &manifest, NULL, out);
+}
+
 static mu_status find_holding(const mu_loader_options *options, const mu_pb_load_request *message,
                               mu_holding **out) {
     /* A model that arrives a layer at a time is searched for once. */
@@ -65,12 +91,15 @@ static mu_status find_holding(const mu_loader_options *options, const mu_pb_load
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
     mu_catalog_query query = {message->path, message->fingerprint, message->model_type,
                               message->quantize};
-    MU_TRY(mu_catalog_open(options->model_dirs, &query, &checkpoint));
+    mu_status found = mu_catalog_open(options->model_dirs, &query, &checkpoint);
+    if (mu_failed(found))
+        return hold_without_copy(options, message, found, out);
     const char *name = *message->model ? message->model : mu_checkpoint_name(checkpoint);
     MU_TRY(mu_name_check(name));
     if (!mu_failed(mu_shelf_find(options->shelf, name, out)))
         return check_same(*out, mu_checkpoint_manifest(checkpoint)->fingerprint);
-    MU_TRY(mu_holding_create(options->shelf, name, checkpoint, out));
+    MU_TRY(mu_holding_create(options->shelf, name, mu_checkpoint_manifest(checkpoint), checkpoint,
+                             out));
     checkpoint = NULL;
     return MU_OK;
 }
@@ -87,8 +116,7 @@ static mu_status list_missing(mu_holding *holding, const mu_pb_load_request *mes
             uint32_t index = message->assignments[i]->experts[j];
             MU_TRY(mu_expert_check(manifest, layer, index));
             bool *seen = &listed[(size_t)layer * manifest->experts + index];
-            const mu_expert *held = NULL;
-            if (*seen || !mu_failed(mu_holding_pick(holding, layer, &index, 1, &held)))
+            if (*seen || mu_holding_has(holding, layer, index))
                 continue;
             *seen = true;
             MU_TRY(MU_RESERVE(out->experts, out->capacity, out->count + 1));
@@ -98,9 +126,11 @@ static mu_status list_missing(mu_holding *holding, const mu_pb_load_request *mes
     return MU_OK;
 }
 
-static mu_status check_fit(const mu_loader_options *options, const reading *wanted) {
-    uint64_t needed = mu_shelved_bytes(mu_checkpoint_manifest(wanted->checkpoint), wanted->experts,
-                                       wanted->count);
+static mu_status check_fit(const mu_loader_options *options, const mu_holding *holding,
+                           const reading *wanted) {
+    uint64_t needed = 0;
+    for (size_t i = 0; i < wanted->count; i++)
+        needed += mu_holding_expert_bytes(holding, wanted->experts[i].layer);
     uint64_t left = options->memory - mu_shelf_bytes(options->shelf);
     if (needed > left)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED,
@@ -111,32 +141,13 @@ static mu_status check_fit(const mu_loader_options *options, const reading *want
     return MU_OK;
 }
 
-typedef struct source {
-    const reading *reading;
-    const mu_shelved_expert *expert;
-} source;
-
-static mu_status read_rows(void *context, mu_part part, uint32_t first_row, uint32_t row_count,
-                           void *out) {
-    const source *from = context;
-    if (mu_request_is_abandoned(from->reading->load->request))
-        return MU_ERROR(MU_CANCELLED, "the load was called off");
-    return mu_checkpoint_read(from->reading->checkpoint, from->expert->layer, from->expert->index,
-                              part, first_row, row_count, out);
-}
-
 static void read_expert(void *context, size_t index, uint32_t thread) {
-    (void)thread;
     reading *wanted = context;
     if (atomic_load(&wanted->failed))
         return;
     mu_shelved_expert *expert = &wanted->experts[index];
-    mu_expert_shape shape =
-        mu_layer_shape(mu_checkpoint_manifest(wanted->checkpoint), expert->layer);
-    mu_expert_source from = {read_rows, &(source){wanted, expert},
-                             mu_checkpoint_strip_rows(wanted->checkpoint, expert->layer)};
-    mu_status status =
-        mu_expert_create(wanted->load->loader->options.compute, &shape, from, &expert->expert);
+    mu_status status = mu_supply_expert(&wanted->supply, &wanted->fetchers[thread], expert->layer,
+                                        expert->index, &expert->expert);
     if (mu_failed(status) && !atomic_exchange(&wanted->failed, true))
         wanted->failure = mu_within(status, "layer %u expert %u", expert->layer, expert->index);
 }
@@ -148,20 +159,34 @@ static mu_status run_load(mu_chore *chore) {
     MU_SCOPED(mu_holding_drop) mu_holding *holding = NULL;
     MU_TRY(find_holding(options, task->message, &holding));
     MU_SCOPED(reading_clear)
-    reading wanted = {.load = task, .checkpoint = mu_holding_checkpoint(holding)};
+    reading wanted = {
+        .supply = {.order = task->request,
+                   .load = task->message,
+                   .manifest = mu_holding_manifest(holding),
+                   .checkpoint = mu_holding_checkpoint(holding),
+                   .compute = options->compute,
+                   .cache = options->cache,
+                   .credentials = &task->credentials,
+                   .log = &options->log,
+                   .fetched_bytes = &task->loader->fetched_bytes,
+                   .warned = ATOMIC_FLAG_INIT},
+        .threads = options->threads,
+    };
+    MU_TRY(MU_NEW_ARRAY(wanted.fetchers, wanted.threads));
     MU_TRY(list_missing(holding, task->message, &wanted));
-    MU_TRY(check_fit(options, &wanted));
+    MU_TRY(check_fit(options, holding, &wanted));
     mu_pool_run(task->loader->pool, wanted.count, read_expert, &wanted);
     MU_TRY(wanted.failure);
     mu_holding_add(holding, wanted.experts, wanted.count, is_from_coordinator(task->request));
     task->took = mu_now() - started;
-    return mu_holding_describe(holding, &task->result);
+    return mu_holding_describe(holding, false, &task->result);
 }
 
 static void finish_load(mu_chore *chore, mu_status outcome) {
     MU_SCOPED(mu_free_drop) load *task = MU_OWNER(chore, load, chore);
     MU_SCOPED(mu_pb_drop) mu_pb_held_model *held = task->result;
     const mu_log *log = &task->loader->options.log;
+    mu_credentials_clear(&task->credentials);
     if (mu_failed(outcome)) {
         mu_log_write(log, MU_LOG_WARNING, "a load failed: %s", outcome.message);
         mu_request_fail(task->request, outcome);
@@ -173,13 +198,17 @@ static void finish_load(mu_chore *chore, mu_status outcome) {
 }
 
 static mu_status serve_load(void *context, mu_request *request, const mu_pb_load_request *message) {
-    const mu_loader *loader = context;
+    mu_loader *loader = context;
+    MU_SCOPED(mu_credentials_clear) mu_credentials credentials = {0};
+    MU_TRY(mu_credentials_copy(loader->options.credentials, &credentials));
     load *task = NULL;
     MU_TRY(MU_NEW(task));
     *task = (load){.chore = {.work = run_load, .done = finish_load},
                    .loader = loader,
                    .request = request,
-                   .message = message};
+                   .message = message,
+                   .credentials = credentials};
+    credentials = (mu_credentials){0};
     mu_runner_submit(loader->runner, &task->chore);
     return MU_OK;
 }
@@ -218,6 +247,64 @@ static mu_status serve_unload(void *context, mu_request *request,
     return MU_OK;
 }
 
+/* A Drop, or with no `drop` an Inventory. */
+typedef struct stocktaking {
+    mu_chore chore;
+    mu_shelf *shelf;
+    mu_request *request;
+    const char *name;
+    const mu_pb_drop_request *drop;
+    mu_pb_held_model *left; /* NULL if the model is not here */
+} stocktaking;
+
+static mu_status take_stock(mu_chore *chore) {
+    stocktaking *task = MU_OWNER(chore, stocktaking, chore);
+    MU_SCOPED(mu_holding_drop) mu_holding *holding = NULL;
+    if (mu_failed(mu_shelf_find(task->shelf, task->name, &holding)))
+        return MU_OK;
+    for (size_t i = 0; task->drop && i < task->drop->n_assignments; i++) {
+        const mu_pb_layer_experts *going = task->drop->assignments[i];
+        for (size_t j = 0; j < going->n_experts; j++) {
+            MU_TRY(mu_expert_check(mu_holding_manifest(holding), going->layer, going->experts[j]));
+            mu_holding_remove(holding, going->layer, going->experts[j]);
+        }
+    }
+    return mu_holding_describe(holding, !task->drop, &task->left);
+}
+
+static void report_stock(mu_chore *chore, mu_status outcome) {
+    MU_SCOPED(mu_free_drop) stocktaking *task = MU_OWNER(chore, stocktaking, chore);
+    MU_SCOPED(mu_pb_drop) mu_pb_held_model *left = task->left;
+    if (mu_failed(outcome))
+        mu_request_fail(task->request, outcome);
+    else
+        mu_request_reply(task->request, left ? left : &MU_PB(held_model));
+}
+
+static mu_status begin_stocktaking(const mu_loader *loader, mu_request *request, const char *name,
+                                   const mu_pb_drop_request *drop) {
+    MU_TRY(mu_name_check(name));
+    stocktaking *task = NULL;
+    MU_TRY(MU_NEW(task));
+    *task = (stocktaking){{.work = take_stock, .done = report_stock},
+                          loader->options.shelf,
+                          request,
+                          name,
+                          drop,
+                          NULL};
+    mu_runner_submit(loader->runner, &task->chore);
+    return MU_OK;
+}
+
+static mu_status serve_drop(void *loader, mu_request *request, const mu_pb_drop_request *message) {
+    return begin_stocktaking(loader, request, message->model, message);
+}
+
+static mu_status serve_inventory(void *loader, mu_request *request,
+                                 const mu_pb_inventory_request *message) {
+    return begin_stocktaking(loader, request, message->model, NULL);
+}
+
 mu_status mu_loader_create(mu_engine *engine, mu_server *server, const mu_loader_options *options,
                            mu_loader **out) {
     MU_SCOPED(mu_loader_drop) mu_loader *loader = NULL;
@@ -227,6 +314,8 @@ mu_status mu_loader_create(mu_engine *engine, mu_server *server, const mu_loader
     MU_TRY(mu_runner_create(engine, "muster-load", &loader->runner));
     mu_rpc_worker_load_serve(server, serve_load, loader);
     mu_rpc_worker_unload_serve(server, serve_unload, loader);
+    mu_rpc_worker_drop_serve(server, serve_drop, loader);
+    mu_rpc_worker_inventory_serve(server, serve_inventory, loader);
     *out = MU_TAKE(loader);
     return MU_OK;
 }
@@ -235,4 +324,8 @@ void mu_loader_destroy(mu_loader *loader) {
     mu_runner_drop(&loader->runner);
     mu_pool_drop(&loader->pool);
     free(loader);
+}
+
+uint64_t mu_loader_fetched_bytes(const mu_loader *loader) {
+    return loader->fetched_bytes;
 }

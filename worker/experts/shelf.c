@@ -12,18 +12,23 @@ struct mu_shelf {
     pthread_mutex_t lock; /* guards this, and the holdings' experts */
     mu_list holdings;
     uint64_t bytes;
+    uint64_t last_serial;
 };
 
 struct mu_holding {
     mu_shelf *shelf;
     atomic_size_t references; /* one is the shelf's, while it is there */
     char name[MU_NAME_SIZE];
+    uint64_t serial;
     mu_checkpoint *checkpoint;
+    mu_manifest manifest;
+    uint64_t expert_bytes[MU_MAX_LAYERS];
     mu_pb_manifest *manifest_message;
 
     mu_list link;
     uint64_t bytes;
     mu_expert **experts; /* [layer][index] */
+    uint32_t *hits;      /* likewise */
     uint32_t count;
     bool managed;
 };
@@ -86,33 +91,35 @@ static size_t place_count(const mu_manifest *manifest) {
     return (size_t)manifest->layers * manifest->experts;
 }
 
-static mu_expert **layer_of(const mu_holding *holding, uint32_t layer) {
-    return holding->experts + (size_t)layer * mu_holding_manifest(holding)->experts;
+static size_t place_of(const mu_holding *holding, uint32_t layer, uint32_t index) {
+    return (size_t)layer * holding->manifest.experts + index;
 }
 
-mu_status mu_holding_create(mu_shelf *shelf, const char *name, mu_checkpoint *checkpoint,
-                            mu_holding **out) {
-    const mu_manifest *manifest = mu_checkpoint_manifest(checkpoint);
-    MU_SCOPED(mu_pb_drop) mu_pb_manifest *message = NULL;
-    MU_SCOPED(mu_free_drop) mu_expert **experts = NULL;
-    MU_TRY(mu_manifest_to_message(manifest, &message));
-    MU_TRY(MU_NEW_ARRAY(experts, place_count(manifest)));
-    MU_TRY(MU_NEW(*out));
-    **out = (mu_holding){.shelf = shelf,
-                         .references = 1,
-                         .checkpoint = checkpoint,
-                         .manifest_message = MU_TAKE(message),
-                         .experts = MU_TAKE(experts)};
-    MU_SET_TEXT((*out)->name, name);
+mu_status mu_holding_create(mu_shelf *shelf, const char *name, const mu_manifest *manifest,
+                            mu_checkpoint *checkpoint, mu_holding **out) {
+    MU_SCOPED(mu_holding_drop) mu_holding *holding = NULL;
+    MU_TRY(MU_NEW(holding));
+    *holding = (mu_holding){
+        .shelf = shelf, .references = 1, .serial = ++shelf->last_serial, .manifest = *manifest};
+    MU_SET_TEXT(holding->name, name);
+    MU_TRY(mu_manifest_to_message(manifest, &holding->manifest_message));
+    MU_TRY(MU_NEW_ARRAY(holding->experts, place_count(manifest)));
+    MU_TRY(MU_NEW_ARRAY(holding->hits, place_count(manifest)));
+    for (uint32_t layer = 0; layer < manifest->layers; layer++)
+        if (manifest->sparse[layer])
+            holding->expert_bytes[layer] = mu_layer_expert_bytes(manifest, layer);
+    holding->checkpoint = checkpoint;
+    *out = MU_TAKE(holding);
     return MU_OK;
 }
 
 void mu_holding_release(mu_holding *holding) {
     if (atomic_fetch_sub(&holding->references, 1) > 1)
         return;
-    for (size_t i = 0; i < place_count(mu_holding_manifest(holding)); i++)
+    for (size_t i = 0; holding->experts && i < place_count(&holding->manifest); i++)
         mu_expert_drop(&holding->experts[i]);
     free(holding->experts);
+    free(holding->hits);
     mu_pb_drop(&holding->manifest_message);
     mu_checkpoint_close(holding->checkpoint);
     free(holding);
@@ -127,62 +134,111 @@ const mu_checkpoint *mu_holding_checkpoint(const mu_holding *holding) {
 }
 
 const mu_manifest *mu_holding_manifest(const mu_holding *holding) {
-    return mu_checkpoint_manifest(holding->checkpoint);
+    return &holding->manifest;
 }
 
-uint64_t mu_shelved_bytes(const mu_manifest *manifest, const mu_shelved_expert *experts,
-                          size_t count) {
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        bytes += mu_layer_expert_bytes(manifest, experts[i].layer);
-    return bytes;
+uint64_t mu_holding_expert_bytes(const mu_holding *holding, uint32_t layer) {
+    return holding->expert_bytes[layer];
+}
+
+uint64_t mu_holding_serial(const mu_holding *holding) {
+    return holding->serial;
 }
 
 void mu_holding_add(mu_holding *holding, mu_shelved_expert *experts, size_t count, bool managed) {
     mu_shelf *shelf = holding->shelf;
     MU_LOCKED(&shelf->lock);
-    for (size_t i = 0; i < count; i++)
-        layer_of(holding, experts[i].layer)[experts[i].index] = MU_TAKE(experts[i].expert);
+    for (mu_shelved_expert *added = experts; added < experts + count; added++) {
+        holding->experts[place_of(holding, added->layer, added->index)] = MU_TAKE(added->expert);
+        holding->bytes += holding->expert_bytes[added->layer];
+        shelf->bytes += holding->expert_bytes[added->layer];
+    }
     holding->count += (uint32_t)count;
     holding->managed |= managed;
-    uint64_t bytes = mu_shelved_bytes(mu_holding_manifest(holding), experts, count);
-    holding->bytes += bytes;
-    shelf->bytes += bytes;
     if (!mu_list_is_linked(&holding->link)) {
         atomic_fetch_add(&holding->references, 1);
         mu_list_append(&shelf->holdings, &holding->link);
     }
 }
 
-mu_status mu_holding_pick(mu_holding *holding, uint32_t layer, const uint32_t *indices,
-                          size_t count, const mu_expert **out) {
+bool mu_holding_has(const mu_holding *holding, uint32_t layer, uint32_t index) {
+    return holding->experts[place_of(holding, layer, index)] != NULL;
+}
+
+void mu_holding_remove(mu_holding *holding, uint32_t layer, uint32_t index) {
+    /* Declared first, so that the memory is freed after the lock is released. */
+    MU_SCOPED(mu_expert_drop) mu_expert *expert = NULL;
     MU_LOCKED(&holding->shelf->lock);
-    mu_expert *const *held = layer_of(holding, layer);
+    if (!(expert = MU_TAKE(holding->experts[place_of(holding, layer, index)])))
+        return;
+    holding->bytes -= holding->expert_bytes[layer];
+    holding->shelf->bytes -= holding->expert_bytes[layer];
+    if (--holding->count == 0) {
+        mu_list_remove(&holding->link);
+        atomic_fetch_sub(&holding->references, 1); /* the caller has another */
+    }
+}
+
+mu_status mu_holding_lend(mu_holding *holding, uint32_t layer, const uint32_t *indices,
+                          const uint32_t *order, size_t count, mu_expert **out) {
+    MU_LOCKED(&holding->shelf->lock);
     for (size_t i = 0; i < count; i++)
-        if (!(out[i] = held[indices[i]]))
+        if (!(out[i] = holding->experts[place_of(holding, layer, indices[i])]))
             return MU_ERROR(MU_NOT_FOUND, "layer %u expert %u: this worker does not hold it", layer,
                             indices[i]);
+    for (size_t i = 0; i < count; i++) {
+        uint32_t *hits = &holding->hits[place_of(holding, layer, indices[order[i]])];
+        *hits += *hits < UINT32_MAX;
+        if (i == 0 || out[order[i]] != out[order[i - 1]])
+            mu_expert_share(out[order[i]]);
+    }
     return MU_OK;
 }
 
-static mu_pb_held_model description_of(mu_holding *holding) {
-    return MU_PB(held_model, .name = holding->name, .manifest = holding->manifest_message,
-                 .expert_count = holding->count, .bytes = holding->bytes,
-                 .managed = holding->managed);
+static mu_status list_layer(mu_holding *holding, uint32_t layer, bool with_hits, mu_messages *out) {
+    uint32_t experts[MU_MAX_EXPERTS];
+    uint32_t hits[MU_MAX_EXPERTS];
+    size_t count = 0;
+    for (uint32_t index = 0; index < holding->manifest.experts; index++) {
+        uint32_t *counted = &holding->hits[place_of(holding, layer, index)];
+        experts[count] = index;
+        hits[count] = *counted;
+        count += mu_holding_has(holding, layer, index);
+        if (with_hits)
+            *counted = 0;
+    }
+    mu_pb_layer_experts held =
+        MU_PB(layer_experts, .layer = layer, .n_experts = count, .experts = experts,
+              .n_hits = with_hits ? count : 0, .hits = hits);
+    return count > 0 ? mu_messages_add(out, &held.base) : MU_OK;
 }
 
-mu_status mu_holding_describe(mu_holding *holding, mu_pb_held_model **out) {
+/* Under the lock. */
+static mu_status describe(mu_holding *holding, bool with_hits, mu_pb_held_model **out) {
+    MU_SCOPED(mu_messages_clear) mu_messages layers = {0};
+    for (uint32_t layer = 0; layer < holding->manifest.layers; layer++)
+        MU_TRY(list_layer(holding, layer, with_hits, &layers));
+    return MU_PB_CLONE(
+        *out, &MU_PB(held_model, .name = holding->name, .manifest = holding->manifest_message,
+                     .expert_count = holding->count, .bytes = holding->bytes,
+                     .managed = holding->managed, .n_assignments = layers.count,
+                     .assignments = layers.items, .local = holding->checkpoint != NULL));
+}
+
+mu_status mu_holding_describe(mu_holding *holding, bool with_hits, mu_pb_held_model **out) {
     MU_LOCKED(&holding->shelf->lock);
-    mu_pb_held_model description = description_of(holding);
-    return MU_PB_CLONE(*out, &description);
+    return describe(holding, with_hits, out);
 }
 
 mu_status mu_shelf_describe(mu_shelf *shelf, const mu_identity *viewer, mu_messages *out) {
     MU_LOCKED(&shelf->lock);
     MU_LIST_EACH (at, &shelf->holdings) {
-        mu_pb_held_model description = description_of(MU_OWNER(at, mu_holding, link));
-        if (!viewer || !mu_failed(mu_identity_check_model(viewer, description.name)))
-            MU_TRY(mu_messages_add(out, &description.base));
+        mu_holding *holding = MU_OWNER(at, mu_holding, link);
+        if (viewer && mu_failed(mu_identity_check_model(viewer, holding->name)))
+            continue;
+        MU_SCOPED(mu_pb_drop) mu_pb_held_model *description = NULL;
+        MU_TRY(describe(holding, false, &description));
+        MU_TRY(mu_messages_add(out, &description->base));
     }
     return MU_OK;
 }

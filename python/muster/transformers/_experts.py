@@ -47,8 +47,9 @@ def _pair_rows(count: int, top_k: int) -> NDArray[np.uint32]:
 class RemoteExperts(torch.nn.Module):
     """Has no parameters."""
 
-    def __init__(self, model: Model, layer: int) -> None:
+    def __init__(self, model: Model, layer: int, ordered: bool) -> None:
         super().__init__()
+        self.ordered = ordered
         self.model = model
         self.layer = layer
         self._pair_work = 3 * model.hidden_size * model.info["manifest"]["inner_size"]
@@ -80,7 +81,7 @@ class RemoteExperts(torch.nn.Module):
         self, rows: torch.Tensor, experts: torch.Tensor, weights: torch.Tensor
     ) -> torch.Tensor:
         pairs = Pairs(_pair_rows(*experts.shape), experts.cpu().numpy().astype("<u4").ravel())
-        return self.model.exec(self.layer, rows, pairs, weights)
+        return self.model.exec(self.layer, rows, pairs, weights, ordered=self.ordered)
 
 
 def _route_llama4(block: Any, hidden_states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -111,7 +112,7 @@ def _check_fit(model: Model, model_type: str, experts: dict[int, Any]) -> None:
             )
 
 
-def replace_experts(host: Any, model: Model) -> None:
+def replace_experts(host: Any, model: Model, ordered: bool) -> None:
     """`host` is a transformers model, still on the meta device."""
     names = {
         int(match[1]): name
@@ -122,6 +123,6 @@ def replace_experts(host: Any, model: Model) -> None:
     _check_fit(model, host.config.model_type, experts)
     for layer, name in names.items():
         block = host.get_submodule(name.removesuffix(".experts"))
-        block.experts = RemoteExperts(model, layer)
+        block.experts = RemoteExperts(model, layer, ordered)
         if _kin_of(host.config.model_type) == "llama4":
             block.forward = functools.partial(_route_llama4, block)

@@ -114,7 +114,7 @@ def _place_experts(
     return model
 
 
-def _build_host(config: Any, model: Model, options: dict[str, Any]) -> Any:
+def _build_host(config: Any, model: Model, ordered: bool, options: dict[str, Any]) -> Any:
     """transformers builds a model on the meta device, and then fills the parameters that it has.
     A subclass that lives only for this call drops the experts in between, so nothing that other
     callers share is patched."""
@@ -122,7 +122,7 @@ def _build_host(config: Any, model: Model, options: dict[str, Any]) -> Any:
 
     def build_without_experts(self: Any, *args: Any, **kwargs: Any) -> None:
         original.__init__(self, *args, **kwargs)
-        replace_experts(self, model)
+        replace_experts(self, model, ordered)
 
     # transformers finds its rules for renaming tensors by the class's module and name.
     members = {"__init__": build_without_experts, "__module__": original.__module__}
@@ -149,14 +149,15 @@ def from_pretrained(
     model: Model | str | None = None,
     replicas: int | None = None,
     progress: Progress | None = None,
+    ordered: bool = False,
     **kwargs: Any,
 ) -> Any:
     """Like `AutoModelForCausalLM.from_pretrained`, with the experts on a cluster.
 
     The host neither reads nor allocates their weights. `cluster` defaults to `muster.connect()`.
     The experts are loaded there if need be, with `replicas` and `progress` as in
-    `Cluster.load_model`; or `model` names those that are loaded already. Other keywords are
-    transformers' own.
+    `Cluster.load_model`; or `model` names those that are loaded already. `ordered` is as in
+    `Model.exec`. Other keywords are transformers' own.
     """
     for option in _REFUSED_OPTIONS:
         if kwargs.pop(option, None) is not None:
@@ -184,7 +185,7 @@ def from_pretrained(
             else transformers.GenerationConfig.from_model_config(config)
         )
     kwargs["state_dict"] = _read_weights(checkpoint, fields, config, kwargs)
-    result = _build_host(config, model, kwargs)
+    result = _build_host(config, model, ordered, kwargs)
     host = _host_of(result)
     host.name_or_path = host.config.name_or_path = os.fspath(name_or_path)
     host.save_pretrained = _refuse_saving

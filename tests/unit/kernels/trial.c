@@ -114,7 +114,7 @@ void *trial_run(const trial *self, mu_compute *compute) {
     };
     assert_ok(mu_compute_run(compute, &batch));
     for (size_t i = 0; i < spec->experts; i++)
-        mu_expert_destroy(experts[i]);
+        mu_expert_release(experts[i]);
     return out;
 }
 

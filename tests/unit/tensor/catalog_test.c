@@ -205,8 +205,8 @@ TEST(a_failed_search_says_what_was_wrong_with_the_likeliest_folder) {
     write_model(state, "root/other", (tiny_model){.tuning = 2});
     write_model(state, "root/deep/tiny", (tiny_model){.tuning = 1});
     mu_status status = by_fingerprint(state, "root", hint, &original).status;
-    assert_fails(status, MU_NOT_FOUND, original.fingerprint);
-    assert_fails(status, MU_NOT_FOUND, by_path(state, "root", "deep/tiny").fingerprint);
+    assert_fails(status, MU_FAILED_PRECONDITION, original.fingerprint);
+    assert_fails(status, MU_FAILED_PRECONDITION, by_path(state, "root", "deep/tiny").fingerprint);
 
     write_text(state, "root/deep/tiny/model.safetensors", "cut");
     assert_fails(by_fingerprint(state, "root", hint, &original).status, MU_NOT_FOUND,
