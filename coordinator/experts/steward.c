@@ -69,7 +69,9 @@ static void plan_all(mu_timer *timer) {
 
 static bool follow_speed(mu_roster_entry *worker) {
     const mu_pb_usage *usage = worker->heartbeat ? worker->heartbeat->usage : NULL;
-    double ratio = usage && usage->speed ? (double)usage->speed / (double)worker->speed : 1;
+    if (!usage || !usage->speed)
+        return false;
+    double ratio = (double)usage->speed / (double)worker->speed;
     if (ratio < SPEED_STEP && ratio > 1 / SPEED_STEP)
         return false;
     worker->speed = usage->speed;

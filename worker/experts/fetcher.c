@@ -38,18 +38,20 @@ struct mu_fetcher {
     size_t count, complete;
 };
 
+static void add_sources(mu_fetcher *self, const mu_pb_load_request *load, bool complete) {
+    for (size_t i = 0; i < load->n_sources && self->count < MU_MAX_SOURCES; i++)
+        if ((bool)load->sources[i]->complete == complete)
+            self->sources[self->count++].named = load->sources[i];
+}
+
 mu_status mu_fetcher_create(const mu_credentials *credentials, const mu_request *order,
                             const mu_pb_load_request *load, mu_fetcher **out) {
     MU_SCOPED(mu_fetcher_drop) mu_fetcher *self = NULL;
     MU_TRY(MU_NEW(self));
     *self = (mu_fetcher){.credentials = credentials, .order = order};
-    for (size_t i = 0; i < 2 * load->n_sources && self->count < MU_MAX_SOURCES; i++) {
-        const mu_pb_source *named = load->sources[i % load->n_sources];
-        if (!named->complete == (i >= load->n_sources)) {
-            self->sources[self->count++].named = named;
-            self->complete += named->complete != 0;
-        }
-    }
+    add_sources(self, load, true);
+    self->complete = self->count;
+    add_sources(self, load, false);
     MU_TRY(mu_engine_create(&self->engine));
     *out = MU_TAKE(self);
     return MU_OK;

@@ -169,7 +169,8 @@ void mu_holding_remove(mu_holding *holding, uint32_t layer, uint32_t index) {
     /* Declared first, so that the memory is freed after the lock is released. */
     MU_SCOPED(mu_expert_drop) mu_expert *expert = NULL;
     MU_LOCKED(&holding->shelf->lock);
-    if (!(expert = MU_TAKE(holding->experts[place_of(holding, layer, index)])))
+    expert = MU_TAKE(holding->experts[place_of(holding, layer, index)]);
+    if (!expert)
         return;
     holding->bytes -= holding->expert_bytes[layer];
     holding->shelf->bytes -= holding->expert_bytes[layer];

@@ -90,10 +90,11 @@ static mu_status allocate_joint(const mu_turn *turn, joint *out) {
 static void append_job(const mu_exec_job *job, joint *arrays, mu_batch *batch) {
     const mu_batch own = batch_of(job);
     const uint32_t *indices = mu_blob_data(job->query->pair_experts);
-    if (own.row_count > 0)
+    if (own.rows) /* empty arrays are NULL */
         memcpy(arrays->rows + batch->row_count * job->sizes.row_bytes, own.rows,
                own.row_count * job->sizes.row_bytes);
-    for (size_t i = 0, pair = batch->pair_count; i < own.pair_count; i++, pair++) {
+    for (size_t i = 0, pair = batch->pair_count; own.pair_rows && indices && i < own.pair_count;
+         i++, pair++) {
         arrays->pair_rows[pair] = own.pair_rows[i] + (uint32_t)batch->row_count;
         arrays->indices[pair] = indices[i];
         arrays->experts[pair] = own.pair_experts[i];

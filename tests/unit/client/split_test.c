@@ -108,13 +108,14 @@ static mu_exec_reply compute_in_portions(const mu_routes *routes, const mu_exec_
     mu_portion *used[SHARES];
     size_t count = 0;
     assert_ok(mu_split_begin(routes, request, &split));
-    for (size_t i = 0; i < SHARES; i++)
-        assert_ok(MU_NEW_ARRAY(portions[i].pairs, MAX_PAIRS));
-    for (uint32_t pair = 0; pair < split.sizes.pairs; pair++) {
-        mu_portion *portion = &portions[test_random(seed) % SHARES];
-        portion->pairs[portion->pair_count++] = pair;
-    }
+    const mu_portion *owners[MAX_PAIRS];
+    for (size_t pair = 0; pair < MAX_PAIRS; pair++)
+        owners[pair] = &portions[test_random(seed) % SHARES];
     for (mu_portion *portion = portions; portion < portions + SHARES; portion++) {
+        assert_ok(MU_NEW_ARRAY(portion->pairs, MAX_PAIRS));
+        for (uint32_t pair = 0; pair < MU_MIN(split.sizes.pairs, MAX_PAIRS); pair++)
+            if (owners[pair] == portion)
+                portion->pairs[portion->pair_count++] = pair;
         if (portion->pair_count == 0)
             continue;
         assert_ok(mu_split_cut(&split, used[count++] = portion));

@@ -259,7 +259,7 @@ TEST(busy_experts_have_extra_copies_while_there_is_memory_to_spare) {
     world self;
     begin(&self, 3, 12, 1);
     for (size_t at = 0; at < 24; at++)
-        self.traffic[at] = at == 5 ? 600 : at == 17 ? 250 : 100;
+        self.traffic[at] = at == 5 ? 600.0F : at == 17 ? 250.0F : 100.0F;
     self.traffic[30] = 300; /* in a layer with too few calls to tell */
     assert_int_equal(settle(&self), 60 + 3);
     assert_int_equal(copies_of(&self, 5, MU_COPY_EXTRA), 2);
