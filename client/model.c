@@ -83,31 +83,36 @@ static mu_status create_model(mu_cluster *cluster, const mu_pb_model *table,
     return MU_OK;
 }
 
+static mu_status order_model(const mu_cluster *cluster, const char *path,
+                             const mu_model_options *settings, bool dry_run, mu_pb_model **out) {
+    MU_SCOPED(mu_connection_close) mu_connection own = {0};
+    MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
+    return mu_connection_load_model(&own, path, settings, dry_run, out);
+}
+
 mu_status mu_model_load(mu_cluster *cluster, const char *path, const mu_model_options *options,
                         mu_model **out) {
     mu_model_options settings = {0};
     MU_TRY(mu_read_sized(options, &settings, sizeof settings));
-    MU_SCOPED(mu_connection_close) mu_connection own = {0};
-    MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
-    MU_TRY(mu_connection_load_model(&own, path, &settings, false, &table));
+    MU_TRY(order_model(cluster, path, &settings, false, &table));
     return create_model(cluster, table, &settings, out);
 }
 
-static mu_status fetch_table(mu_connection *connection, const char *name, mu_pb_model **out) {
-    return mu_rpc_coordinator_get_model_wait(connection->channel,
+static mu_status fetch_table(const mu_cluster *cluster, const char *name, mu_pb_model **out) {
+    MU_SCOPED(mu_connection_close) mu_connection own = {0};
+    MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
+    return mu_rpc_coordinator_get_model_wait(own.channel,
                                              &MU_PB(get_model_request, .name = (char *)name),
-                                             mu_connection_deadline(connection), out);
+                                             mu_connection_deadline(&own), out);
 }
 
 mu_status mu_model_open(mu_cluster *cluster, const char *name, const mu_model_options *options,
                         mu_model **out) {
     mu_model_options settings = {0};
     MU_TRY(mu_read_sized(options, &settings, sizeof settings));
-    MU_SCOPED(mu_connection_close) mu_connection own = {0};
-    MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
-    MU_TRY(fetch_table(&own, name, &table));
+    MU_TRY(fetch_table(cluster, name, &table));
     return create_model(cluster, table, &settings, out);
 }
 
@@ -161,9 +166,7 @@ mu_status mu_model_plan(mu_cluster *cluster, const char *path, const mu_model_op
     mu_model_options settings = {0};
     MU_TRY(mu_read_sized(options, &settings, sizeof settings));
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
-    MU_SCOPED(mu_connection_close) mu_connection own = {0};
-    MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
-    MU_TRY(mu_connection_load_model(&own, path, &settings, true, &table));
+    MU_TRY(order_model(cluster, path, &settings, true, &table));
     report_shares(table, visit, context);
     return MU_OK;
 }
@@ -171,9 +174,7 @@ mu_status mu_model_plan(mu_cluster *cluster, const char *path, const mu_model_op
 mu_status mu_model_describe(mu_model *model, mu_model_report *out, mu_share_visitor visit,
                             void *context) {
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
-    MU_SCOPED(mu_connection_close) mu_connection own = {0};
-    MU_TRY(mu_connection_open_beside(&model->cluster->connection, &own));
-    MU_TRY(fetch_table(&own, model->name, &table));
+    MU_TRY(fetch_table(model->cluster, model->name, &table));
     const mu_pb_timing *sums = table->timing ? table->timing : &MU_PB(timing);
     uint64_t calls = MU_MAX(sums->calls, 1);
     mu_model_report report = {

@@ -76,7 +76,7 @@ static mu_status hold_without_copy(const mu_loader_options *options,
         return MU_ERROR(MU_INVALID_ARGUMENT,
                         "a load with sources needs its manifest's fingerprint");
     mu_log_write(&options->log, MU_LOG_INFO, "fetching experts of '%s': %s", message->model,
-                 cause.message);
+                 options->model_dirs->count ? cause.message : "this worker has no --model-dir");
     return mu_holding_create(options->shelf, message->model, &manifest, NULL, out);
 }
 
