@@ -2,9 +2,11 @@
 #ifndef MU_BASE_FILE_H
 #define MU_BASE_FILE_H
 
+#include <dirent.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/memory.h"
 #include "base/status.h"
 
 /* Opens a regular file to read. Anything that could block, such as a pipe, is refused. */
@@ -36,5 +38,7 @@ MU_MUST_USE mu_status mu_folder_claim(const char *path, int *fd);
 
 /* Removes a folder with all that is in it, without following links. */
 MU_MUST_USE mu_status mu_folder_remove(const char *path);
+
+MU_DEFINE_DROP(DIR, closedir);
 
 #endif

@@ -34,9 +34,16 @@ MU_MUST_USE mu_status mu_compute_list_isas(mu_strings *out);
 /* The memory that an expert takes. */
 uint64_t mu_expert_bytes(const mu_expert_shape *shape);
 
-static inline uint64_t mu_layer_expert_bytes(const mu_manifest *manifest, uint32_t layer) {
-    mu_expert_shape shape = mu_layer_shape(manifest, layer);
-    return mu_expert_bytes(&shape);
+/* Of one expert in each layer; 0 for a dense one. */
+static inline void mu_list_expert_bytes(const mu_manifest *manifest,
+                                        uint64_t out[static MU_MAX_LAYERS]) {
+    for (uint32_t layer = 0; layer < manifest->layers; layer++) {
+        out[layer] = 0;
+        if (manifest->sparse[layer]) {
+            mu_expert_shape shape = mu_layer_shape(manifest, layer);
+            out[layer] = mu_expert_bytes(&shape);
+        }
+    }
 }
 
 typedef struct mu_expert_source {

@@ -4,13 +4,12 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "tensor/config.h"
 #include "tensor/gguf_names.h"
 #include "tensor/hub.h"
-
-MU_DEFINE_DROP(DIR, closedir);
 
 typedef struct walk {
     mu_strings folders; /* in order of depth */

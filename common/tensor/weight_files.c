@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "tensor/gguf_names.h"
@@ -17,8 +18,6 @@
 enum {
     MAX_INDEX_BYTES = 64 << 20
 };
-
-MU_DEFINE_DROP(DIR, closedir);
 
 typedef struct matches {
     size_t count;

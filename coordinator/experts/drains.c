@@ -30,14 +30,14 @@ static void end_drain(drain *self, mu_status outcome) {
 }
 
 static void report(drain *self) {
+    if (!self->judged)
+        return;
     uint64_t left = 0;
     MU_LIST_EACH (at, &self->drains->experts->registry->models) {
         const mu_stake *stake =
             mu_ledger_find(&MU_OWNER(at, mu_placed, link)->ledger, self->worker_id);
         left += stake ? stake->sums.wanted_bytes + stake->sums.unwanted_bytes : 0;
     }
-    if (!self->judged)
-        return;
     if (left == 0) {
         end_drain(self, MU_OK);
     } else if (left != self->reported) {

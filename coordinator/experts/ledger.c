@@ -73,9 +73,7 @@ mu_status mu_ledger_open(const mu_pb_model *model, mu_ledger *out) {
     MU_TRY(mu_manifest_from_message(model->manifest, &out->manifest));
     out->replicas = model->replicas;
     out->places = (size_t)manifest->layers * manifest->experts;
-    for (uint32_t layer = 0; layer < manifest->layers; layer++)
-        if (manifest->sparse[layer])
-            out->expert_bytes[layer] = mu_layer_expert_bytes(manifest, layer);
+    mu_list_expert_bytes(manifest, out->expert_bytes);
     MU_TRY(MU_NEW_ARRAY(out->traffic, out->places));
     MU_TRY(MU_NEW_ARRAY(out->reported, out->places));
     for (size_t i = 0; i < model->n_shares; i++) {

@@ -109,14 +109,6 @@ static mu_status make_cast(const mu_placed *placed, const mu_roster *roster, mu_
 }
 
 static mu_status explain(const mu_ledger *ledger, const cast *workers, mu_shortfall lack) {
-    uint64_t copies = 0;
-    uint64_t bytes = 0;
-    for (uint32_t layer = 0; layer < ledger->manifest.layers; layer++) {
-        copies += ledger->manifest.sparse[layer]
-                      ? (uint64_t)ledger->manifest.experts * ledger->replicas
-                      : 0;
-        bytes += ledger->expert_bytes[layer] * ledger->manifest.experts * ledger->replicas;
-    }
     if (lack.copies == 0)
         return MU_OK;
     if (workers->open == 0)
@@ -127,6 +119,14 @@ static mu_status explain(const mu_ledger *ledger, const cast *workers, mu_shortf
         return MU_ERROR(MU_FAILED_PRECONDITION,
                         "%u replicas need as many active workers, and there are %zu",
                         ledger->replicas, workers->open);
+    uint64_t copies = 0;
+    uint64_t bytes = 0;
+    for (uint32_t layer = 0; layer < ledger->manifest.layers; layer++) {
+        copies += ledger->manifest.sparse[layer]
+                      ? (uint64_t)ledger->manifest.experts * ledger->replicas
+                      : 0;
+        bytes += ledger->expert_bytes[layer] * ledger->manifest.experts * ledger->replicas;
+    }
     return MU_ERROR(
         MU_RESOURCE_EXHAUSTED,
         "the model does not fit: %" PRIu64

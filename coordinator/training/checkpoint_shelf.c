@@ -13,8 +13,6 @@
 
 #define PREFIX "step-"
 
-MU_DEFINE_DROP(DIR, closedir);
-
 mu_shelf_name mu_shelf_name_of(uint64_t step, const char *suffix) {
     mu_shelf_name name = {""};
     mu_text_append(name.text, sizeof name.text, PREFIX "%08" PRIu64 "%s", step, suffix);

@@ -15,8 +15,6 @@ enum {
     MAX_RUNS = 64
 };
 
-MU_DEFINE_DROP(DIR, closedir);
-
 typedef struct founding {
     mu_run *run;
     mu_saved_run saved;

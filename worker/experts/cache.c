@@ -42,8 +42,6 @@ typedef struct entry {
     double used;
 } entry;
 
-MU_DEFINE_DROP(DIR, closedir);
-
 static bool has_name(const char *name, const char *pattern) {
     return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }

@@ -105,9 +105,7 @@ mu_status mu_holding_create(mu_shelf *shelf, const char *name, const mu_manifest
     MU_TRY(mu_manifest_to_message(manifest, &holding->manifest_message));
     MU_TRY(MU_NEW_ARRAY(holding->experts, place_count(manifest)));
     MU_TRY(MU_NEW_ARRAY(holding->hits, place_count(manifest)));
-    for (uint32_t layer = 0; layer < manifest->layers; layer++)
-        if (manifest->sparse[layer])
-            holding->expert_bytes[layer] = mu_layer_expert_bytes(manifest, layer);
+    mu_list_expert_bytes(manifest, holding->expert_bytes);
     holding->checkpoint = checkpoint;
     *out = MU_TAKE(holding);
     return MU_OK;
