@@ -3,6 +3,8 @@ add_library(mu_client STATIC
   router.c routes.c split.c
   collectives/calls.c collectives/communicator.c collectives/feed.c collectives/jobs.c
   collectives/transfer.c
+  groups/calls.c groups/echo.c groups/group.c groups/line.c groups/mailbox.c groups/program.c
+  groups/reservation.c groups/resources.c groups/ship.c groups/terms.c
   training/compressor.c training/layout_message.c training/liaison.c training/pull.c
   training/push.c training/replica.c training/report.c training/round_config.c training/selection.c
   training/tether.c training/trainer.c)
@@ -16,9 +18,9 @@ set_source_files_properties(split.c training/compressor.c training/replica.c
 
 add_executable(muster
   cli/bench.c cli/bench_kernels.c cli/bench_kernels_layers.c cli/bench_kernels_limits.c cli/child.c
-  cli/command.c cli/dev.c cli/job.c cli/json.c cli/local.c cli/login.c cli/main.c cli/member.c
-  cli/model.c cli/model_inspect.c cli/model_show.c cli/progress.c cli/status.c cli/table.c
-  cli/token.c cli/xgboost.c
+  cli/command.c cli/dev.c cli/groups_show.c cli/job.c cli/json.c cli/local.c cli/login.c cli/main.c
+  cli/member.c cli/model.c cli/model_inspect.c cli/model_show.c cli/progress.c cli/run.c
+  cli/status.c cli/table.c cli/token.c cli/xgboost.c
   cli/train/create.c cli/train/settings.c cli/train/show.c cli/train/status.c cli/train/train.c
   cli/train/upload.c)
 target_link_libraries(muster PRIVATE mu_client mu_kernels PkgConfig::JANSSON)

@@ -6,6 +6,8 @@ add_library(mu_coordinator STATIC
   experts/couriers.c experts/draft.c experts/drains.c experts/exec_service.c experts/extras.c
   experts/ledger.c experts/leveling.c experts/model_service.c experts/placement.c experts/planner.c
   experts/portrait.c experts/registry.c experts/sources.c experts/steward.c experts/survey.c
+  groups/describe.c groups/group.c groups/group_service.c groups/groups.c groups/launch.c
+  groups/member.c groups/order.c groups/pool.c groups/reservations.c groups/shortfall.c
   members/access_service.c members/issuer.c members/membership_service.c members/presence.c
   members/roster.c
   store/database.c store/store.c

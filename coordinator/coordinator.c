@@ -10,6 +10,7 @@
 #include "coordinator/collectives/errands.h"
 #include "coordinator/experts/portrait.h"
 #include "coordinator/experts/survey.h"
+#include "coordinator/groups/describe.h"
 #include "coordinator/training/runs.h"
 #include "services.h"
 
@@ -18,6 +19,7 @@
 static mu_status survey(void *context, const mu_identity *caller, mu_findings *out) {
     const mu_coordinator *coordinator = context;
     MU_TRY(mu_jobs_describe(&coordinator->jobs, caller, &out->jobs));
+    MU_TRY(mu_groups_describe(&coordinator->groups, caller, out));
     return mu_runs_describe(coordinator->runs, caller, &out->runs);
 }
 
@@ -33,10 +35,15 @@ static mu_status reply_status(void *context, mu_request *request, const mu_findi
               .release = MU_VERSION, .pid = (uint32_t)getpid(),
               .resident_bytes = mu_machine_resident_bytes());
     mu_rpc_coordinator_status_reply(
-        request, &MU_PB(status_reply, .coordinator = &self, .n_workers = workers.count,
-                        .workers = workers.items, .n_models = models.count, .models = models.items,
-                        .n_jobs = found->jobs.count, .jobs = found->jobs.items,
-                        .n_runs = found->runs.count, .runs = found->runs.items));
+        request,
+        &MU_PB(status_reply, .coordinator = &self, .n_workers = workers.count,
+               .workers = workers.items, .n_models = models.count, .models = models.items,
+               .n_jobs = found->jobs.count, .jobs = found->jobs.items, .n_runs = found->runs.count,
+               .runs = found->runs.items, .n_groups = found->groups.count,
+               .groups = found->groups.items, .n_reservations = found->reservations.count,
+               .reservations = found->reservations.items, .n_demand = found->demand.count,
+               .demand = found->demand.items, .n_nodes = found->nodes.count,
+               .nodes = found->nodes.items));
     return MU_OK;
 }
 
@@ -126,6 +133,7 @@ static mu_status assemble(mu_coordinator *coordinator) {
     MU_TRY(serve_members(coordinator));
     MU_TRY(serve_experts(coordinator));
     MU_TRY(serve_jobs(coordinator));
+    mu_groups_serve(&coordinator->groups, &coordinator->jobs, options->heartbeat_timeout);
     MU_TRY(mu_runs_open(coordinator, members, coordinator->jobs.host.driver.engine,
                         options->state_dir, &coordinator->runs));
     mu_rpc_coordinator_status_serve(members->server, serve_status, coordinator);
@@ -185,6 +193,7 @@ void mu_coordinator_wind_down(mu_coordinator *coordinator) {
         coordinator->saved = mu_runs_stop(coordinator->runs);
     mu_time deadline = mu_now() + GRACE;
     mu_jobs_stop(&coordinator->jobs, deadline);
+    mu_groups_stop(&coordinator->groups);
     if (members->server)
         mu_server_close(members->server, deadline);
     mu_membership_drop(&coordinator->membership);

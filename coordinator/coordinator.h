@@ -10,6 +10,7 @@
 #include "base/path.h"
 #include "coordinator/collectives/jobs.h"
 #include "coordinator/experts/steward.h"
+#include "coordinator/groups/groups.h"
 #include "coordinator/members/members.h"
 #include "weights/library.h"
 
@@ -33,6 +34,7 @@ struct mu_coordinator {
     mu_steward *steward;
     mu_library *library;
     mu_jobs jobs;
+    mu_groups groups;
     struct mu_runs *runs;
     mu_status saved;        /* whether they were, once it has stopped */
     atomic_size_t deposits; /* tokens that other threads wait for the main one to store */

@@ -1,7 +1,11 @@
+#include <string.h>
+
 #include "base/options.h"
 #include "base/path.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "collectives/host.h"
+#include "trust/token.h"
 #include "worker/worker.h"
 
 #define PROGRAM "muster-worker"
@@ -18,7 +22,20 @@ static void stop(void *worker) {
     mu_worker_stop(worker);
 }
 
+/* Any user can read a process's arguments, and a member may be run as another for secrecy's sake.
+ */
+static mu_status hide_token(const char **token, char **copy) {
+    if (!*token || !strstr(*token, MU_TOKEN_PREFIX))
+        return MU_OK;
+    MU_TRY(mu_text_format(copy, "%s", *token));
+    memset((char *)*token, '*', strlen(*token));
+    *token = *copy;
+    return MU_OK;
+}
+
 static mu_status serve(mu_worker_options options) {
+    MU_SCOPED(mu_free_drop) char *token = NULL;
+    MU_TRY(hide_token(&options.join, &token));
     mu_path state;
     if (!options.state_dir) {
         MU_TRY(mu_path_in_user_state("worker", &state));
@@ -67,6 +84,20 @@ int main(int argc, char **argv) {
          "Threads that compute. Default: one for each CPU that this process may use.", 1,
          MAX_THREADS},
         MU_COLLECTIVE_MEMORY_OPTION(&options.collective_memory),
+        MU_SWITCH_OPTION("allow-run", &options.run.allowed,
+                         "Let the cluster's admins run any program on this machine, in groups."),
+        MU_OPTION("resource", MU_OPTION_LIST, &options.run.resources, "NAME=COUNT",
+                  "What groups may reserve here. May be repeated. CPU, GPU and memory are detected "
+                  "unless they are given."),
+        MU_TEXT_OPTION("run-as", &options.run.user, "USER",
+                       "Run the members of groups as this user, who cannot read the worker's key. "
+                       "Needs root."),
+        MU_TEXT_OPTION("python", &options.run.python, "PATH",
+                       "Runs a group's Python functions. Default: the caller's own if it is here, "
+                       "or else that version or python3 on PATH."),
+        MU_OPTION("pass-env", MU_OPTION_LIST, &options.run.passed, "NAME",
+                  "A variable of this worker's for members to inherit, beside PATH, HOME and the "
+                  "like. May be repeated."),
         MU_TEXT_OPTION("tls-dir", &options.tls_dir, "DIR",
                        "Use your own ca.pem, cert.pem and key.pem from here, and no token."),
         MU_LOG_OPTION(&sink.level),
@@ -74,7 +105,8 @@ int main(int argc, char **argv) {
     mu_command_line line = {
         .name = PROGRAM,
         .summary = "Joins a Muster cluster, holds the experts that the coordinator gives it, and "
-                   "computes them. It rejoins by itself after any interruption.",
+                   "computes them. With --allow-run it also runs the members of groups. It rejoins "
+                   "by itself after any interruption.",
         .options = flags,
         .option_count = MU_COUNT(flags),
     };
@@ -82,5 +114,7 @@ int main(int argc, char **argv) {
     if (mu_options_parse(&line, argv, &exit_status))
         exit_status = mu_process_conclude(PROGRAM, serve(options));
     mu_strings_clear(&options.model_dirs);
+    mu_strings_clear(&options.run.resources);
+    mu_strings_clear(&options.run.passed);
     return exit_status;
 }

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/strings.h"
+#include "worker/tasks/options.h"
 
 /* Each field but `state_dir` may be left zero. */
 typedef struct mu_worker_options {
@@ -22,6 +23,7 @@ typedef struct mu_worker_options {
     uint64_t speed;
     const char *cache_dir;
     uint64_t cache_size; /* UINT64_MAX for the default */
+    mu_run_options run;
     mu_log log;
 } mu_worker_options;
 

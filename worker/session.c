@@ -172,12 +172,12 @@ static mu_status say_hello(mu_session *session) {
     const mu_pb_worker_info *info = options->info;
     MU_SCOPED(mu_messages_clear) mu_messages models = {0};
     MU_TRY(mu_shelf_describe(options->shelf, NULL, &models));
-    mu_pb_hello_request hello =
-        MU_PB(hello_request, .protocol = &MU_PROTOCOL_RANGE, .release = info->release,
-              .n_model_types = options->model_types->count,
-              .model_types = options->model_types->items, .hardware = info->hardware,
-              .address = info->address, .host_name = info->host_name, .pid = info->pid,
-              .n_models = models.count, .models = models.items, .public_key = session->public_key);
+    mu_pb_hello_request hello = MU_PB(
+        hello_request, .protocol = &MU_PROTOCOL_RANGE, .release = info->release,
+        .n_model_types = options->model_types->count, .model_types = options->model_types->items,
+        .hardware = info->hardware, .address = info->address, .host_name = info->host_name,
+        .pid = info->pid, .n_models = models.count, .models = models.items,
+        .public_key = session->public_key, .offer = options->offer);
     return mu_rpc_coordinator_hello_start(session->channel, &hello, mu_now() + HELLO_TIMEOUT,
                                           on_hello, session, &session->call);
 }

@@ -17,6 +17,7 @@ typedef struct mu_session_options {
     mu_shelf *shelf;
     mu_address advertise; /* with no host, the interface that reaches the coordinator */
     const mu_strings *model_types;
+    mu_pb_run_offer *offer; /* may be NULL */
     /* The worker's own description. The session keeps its address and state up to date. */
     mu_pb_worker_info *info;
     /* Brings the usage and counters in `info` up to date. */

@@ -14,6 +14,7 @@
 #include "worker/experts/inspector.h"
 #include "worker/experts/loader.h"
 #include "worker/session.h"
+#include "worker/tasks/warden.h"
 
 #define GRACE (5 * MU_SECOND)
 
@@ -47,6 +48,7 @@ struct mu_worker {
     mu_loader *loader;
     mu_executor *executor;
     mu_reducer reducer;
+    mu_warden warden;
     mu_session *session;
 };
 
@@ -157,6 +159,7 @@ mu_status mu_worker_create(const mu_worker_options *options, mu_worker **out) {
     MU_TRY(mu_shelf_create(&worker->shelf));
     MU_TRY(mu_engine_create(&worker->engine));
     MU_TRY(mu_host_open(options->collective_memory, options->log, &worker->reducer.host));
+    MU_TRY(mu_warden_open(&worker->options.run, &worker->reducer.host, &worker->warden));
     *out = MU_TAKE(worker);
     return MU_OK;
 }
@@ -201,6 +204,7 @@ static mu_status start_server(mu_worker *worker) {
     mu_rpc_worker_hello_serve(worker->server, serve_hello, worker);
     mu_rpc_worker_ping_serve(worker->server, serve_ping, NULL);
     mu_reducer_serve(worker->server, worker->gate, &worker->reducer);
+    MU_TRY(mu_warden_serve(worker->server, &worker->credentials.addresses, &worker->warden));
     MU_TRY(mu_server_start(worker->server));
     return mu_host_start(&worker->reducer.host);
 }
@@ -214,6 +218,7 @@ static mu_status start_session(mu_worker *worker) {
         .shelf = worker->shelf,
         .advertise = worker->advertise,
         .model_types = &worker->model_types,
+        .offer = worker->warden.offer,
         .info = &worker->info,
         .measure = measure,
         .context = worker,
@@ -246,6 +251,7 @@ void mu_worker_stop(mu_worker *worker) {
 void mu_worker_destroy(mu_worker *worker) {
     mu_session_drop(&worker->session);
     mu_reducer_stop(&worker->reducer);
+    mu_warden_close(&worker->warden, mu_now() + GRACE);
     if (worker->server)
         mu_server_close(worker->server, mu_now() + GRACE);
     mu_executor_drop(&worker->executor);

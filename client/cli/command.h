@@ -39,6 +39,7 @@ int mu_login_main(char **argv);
 int mu_member_main(char **argv);
 int mu_model_main(char **argv);
 int mu_model_inspect_main(char **argv);
+int mu_run_main(char **argv);
 int mu_status_main(char **argv);
 int mu_token_main(char **argv);
 int mu_train_main(char **argv);
@@ -50,5 +51,8 @@ MU_MUST_USE mu_status mu_print_jobs(mu_pb_job *const *jobs, size_t count);
 MU_MUST_USE mu_status mu_print_models(mu_pb_model *const *models, size_t count);
 MU_MUST_USE mu_status mu_print_shares(const mu_pb_model *model);
 MU_MUST_USE mu_status mu_print_runs(mu_pb_run *const *runs, size_t count);
+
+/* For `muster status`. Prints nothing where groups are not in use. */
+MU_MUST_USE mu_status mu_print_groups(const mu_pb_status_reply *status);
 
 #endif

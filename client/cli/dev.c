@@ -13,6 +13,8 @@ typedef struct dev {
     mu_local_options local;
     uint64_t worker_count;
     mu_strings model_dirs;
+    bool allow_run;
+    mu_strings resources;
     char **command;
 } dev;
 
@@ -82,6 +84,9 @@ static mu_status start_cluster(dev *settings, mu_local *cluster) {
     MU_SCOPED(mu_strings_clear) mu_strings flags = {0};
     MU_TRY(list_daemon_flags(settings, &flags));
     MU_TRY(mu_local_start(&settings->local, MU_LOCAL_LISTEN, &flags, cluster));
+    MU_TRY(mu_strings_format(&flags, "--allow-run=%s", settings->allow_run ? "true" : "false"));
+    for (size_t i = 0; i < settings->resources.count; i++)
+        MU_TRY(mu_strings_format(&flags, "--resource=%s", settings->resources.items[i]));
     MU_TRY(start_workers(cluster, settings->worker_count, &flags));
     return mu_local_await(cluster, models_are_back, mu_now() + RELOAD_TIMEOUT);
 }
@@ -162,6 +167,10 @@ int mu_dev_main(char **argv) {
         MU_OPTION("model-dir", MU_OPTION_LIST, &settings.model_dirs, "DIR",
                   "A folder with checkpoints under it. May be repeated. Default: the working "
                   "folder and the Hugging Face cache."),
+        MU_SWITCH_OPTION("allow-run", &settings.allow_run,
+                         "Let the workers run groups, as 'muster run' and WorkerGroup need."),
+        MU_OPTION("resource", MU_OPTION_LIST, &settings.resources, "NAME=COUNT",
+                  "What each worker declares for groups. May be repeated."),
         MU_LOCAL_LOG_OPTION(&settings.local),
     };
     mu_command_line line = {
@@ -178,5 +187,6 @@ int mu_dev_main(char **argv) {
     if (mu_options_parse(&line, argv, &exit_status))
         exit_status = run_and_stop(&settings);
     mu_strings_clear(&settings.model_dirs);
+    mu_strings_clear(&settings.resources);
     return exit_status;
 }

@@ -1,7 +1,6 @@
 #include "client/cli/local.h"
 
 #include <errno.h>
-#include <libgen.h>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -26,13 +25,12 @@ mu_status mu_local_check(const mu_local_options *options) {
 }
 
 static mu_status prepare_folders(mu_local *local, const char *state_dir) {
-    mu_path here;
-    MU_TRY(mu_path_resolve("/proc/self/exe", &here));
-    MU_TRY(mu_path_format(&local->programs, "%s", dirname(here.text)));
+    MU_TRY(mu_path_of_programs(&local->programs));
     if (state_dir) {
         MU_TRY(mu_folder_create(state_dir));
         MU_TRY(mu_path_resolve(state_dir, &local->state));
     } else {
+        mu_path here;
         const char *temporary = getenv("TMPDIR");
         MU_TRY(mu_path_resolve(mu_text_is_set(temporary) ? temporary : "/tmp", &here));
         MU_TRY(mu_path_format(&local->state, "%s/muster-XXXXXX", here.text));
@@ -56,8 +54,7 @@ static mu_status start_daemon(const mu_local *local, launch daemon, mu_child *ou
     MU_TRY(mu_strings_format(&words, "--log-level=%s", local->log_level));
     MU_TRY(mu_strings_format(&words, "--listen=%s", daemon.listen));
     MU_TRY(mu_strings_add_all(&words, daemon.flags->items, daemon.flags->count));
-    MU_TRY(MU_RESERVE(words.items, words.capacity, words.count + 1));
-    words.items[words.count] = NULL;
+    MU_TRY(mu_strings_terminate(&words));
     /* Settings meant for another cluster, which would change where this one is and who it trusts.
      */
     MU_TRY(mu_strings_split(daemon.variables, "MUSTER_ADVERTISE MUSTER_SAN MUSTER_TLS_DIR", " "));

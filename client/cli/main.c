@@ -5,7 +5,9 @@ int main(int argc, char **argv) {
     (void)argc;
     static const mu_command commands[] = {
         {"dev", mu_dev_main, "Start a whole cluster on this machine, and run a command in it"},
-        {"status", mu_status_main, "Show the workers, the models, the jobs and the runs"},
+        {"status", mu_status_main,
+         "Show the workers, the models, the jobs, the runs and the groups"},
+        {"run", mu_run_main, "Run a command on many workers, as the ranks of a job"},
         {"model", mu_model_main, "Load, list and unload models"},
         {"job", mu_job_main, "Create, list and delete jobs for collectives"},
         {"train", mu_train_main, "Create, control and watch training runs"},
@@ -20,7 +22,7 @@ int main(int argc, char **argv) {
     int exit_status = mu_command_dispatch(
         "muster",
         "Runs Mixture-of-Experts models with their experts spread over machines,\n"
-        "collectives for federated clients, and training.\n"
+        "collectives for federated clients, training, and commands on many workers.\n"
         "Exit status: 0 done, 1 failed, 2 usage, 3 not allowed, 4 unreachable.",
         commands, MU_COUNT(commands), argv);
     /* Help is output too, and may not have been written. */

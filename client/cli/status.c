@@ -52,7 +52,8 @@ static mu_status show_status(mu_connection *connection, const void *json) {
     putchar('\n');
     MU_TRY(mu_print_jobs(status->jobs, status->n_jobs));
     putchar('\n');
-    return mu_print_runs(status->runs, status->n_runs);
+    MU_TRY(mu_print_runs(status->runs, status->n_runs));
+    return mu_print_groups(status);
 }
 
 int mu_status_main(char **argv) {
@@ -60,8 +61,9 @@ int mu_status_main(char **argv) {
     const mu_option flags[] = {MU_JSON_OPTION(&json)};
     mu_command_line line = {
         .name = "muster status",
-        .summary = "Shows the cluster's workers; its models, with where a layer's time goes and "
-                   "any straggler; its jobs; and its training runs.",
+        .summary =
+            "Shows the cluster's workers; its models, with where a layer's time goes and "
+            "any straggler; its jobs; its training runs; and its groups, with what they wait for.",
         MU_FLAGS(flags),
     };
     return mu_command_run(line, argv, show_status, &json);

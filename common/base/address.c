@@ -146,3 +146,14 @@ mu_status mu_address_check_free(const mu_address *address) {
                         mu_address_format(address).text, address->port);
     return MU_ERRNO(failure, "cannot listen on %s", mu_address_format(address).text);
 }
+
+mu_status mu_address_find_port(uint16_t *out) {
+    MU_SCOPED(mu_fd_drop) int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_in any = {.sin_family = AF_INET};
+    socklen_t size = sizeof any;
+    if (fd < 0 || bind(fd, (struct sockaddr *)&any, size) != 0 ||
+        getsockname(fd, (struct sockaddr *)&any, &size) != 0)
+        return MU_ERRNO(errno, "cannot find a free port");
+    *out = ntohs(any.sin_port);
+    return MU_OK;
+}

@@ -42,4 +42,7 @@ MU_MUST_USE mu_status mu_address_route(const mu_address *remote, mu_address *loc
 /* Tries to bind `address`, to tell why a server cannot: ALREADY_EXISTS when the port is in use. */
 MU_MUST_USE mu_status mu_address_check_free(const mu_address *address);
 
+/* A TCP port that is free on every interface, for now. */
+MU_MUST_USE mu_status mu_address_find_port(uint16_t *out);
+
 #endif

@@ -83,14 +83,17 @@ static mu_status set_from_environment(const mu_command_line *line, const mu_opti
 }
 
 static mu_status take_flag(parser *state, const char *word) {
-    const char *name = word + 2;
+    bool brief = word[1] == state->line->brief.letter;
+    const char *name = brief ? state->line->brief.flag : word + 2;
     size_t length = strcspn(name, "=");
-    for (size_t i = 0; word[1] == '-' && i < state->line->option_count; i++) {
+    for (size_t i = 0; (brief || word[1] == '-') && i < state->line->option_count; i++) {
         const mu_option *option = &state->line->options[i];
         if (strlen(option->name) != length || strncmp(option->name, name, length) != 0)
             continue;
         const char *text = "true";
-        if (name[length] == '=')
+        if (brief && word[2])
+            text = word + 2 + (word[2] == '=');
+        else if (name[length] == '=')
             text = name + length + 1;
         else if (option->kind != MU_OPTION_SWITCH && !(text = *state->next++))
             return MU_ERROR(MU_INVALID_ARGUMENT, "--%s needs %s", option->name, option->argument);
@@ -102,7 +105,8 @@ static mu_status take_flag(parser *state, const char *word) {
 
 static mu_status take_operand(parser *state, const char *word) {
     if (state->operands == state->line->operand_count)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "unexpected argument '%.40s'", word);
+        return MU_ERROR(MU_INVALID_ARGUMENT, "unexpected argument '%.40s'%s", word,
+                        state->line->command ? "; a command goes after --" : "");
     state->line->operand_values[state->operands++] = word;
     return MU_OK;
 }

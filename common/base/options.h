@@ -57,6 +57,11 @@ typedef struct mu_command_line {
     struct {
         const char *flag, *alias;
     } renamed;
+    /* If set, -LETTER VALUE stands for --flag VALUE. */
+    struct {
+        char letter;
+        const char *flag;
+    } brief;
 } mu_command_line;
 
 /* Parses argv from its second word. Returns true to go on. Otherwise it has printed the help, the

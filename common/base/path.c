@@ -48,6 +48,12 @@ mu_status mu_path_in_user_config(const char *name, mu_path *out) {
     return in_user_folder("XDG_CONFIG_HOME", ".config", name, out);
 }
 
+mu_status mu_path_of_programs(mu_path *out) {
+    MU_TRY(mu_path_resolve("/proc/self/exe", out));
+    *strrchr(out->text, '/') = '\0';
+    return MU_OK;
+}
+
 const char *mu_path_base(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;

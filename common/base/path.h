@@ -21,6 +21,9 @@ MU_MUST_USE mu_status mu_path_resolve(const char *path, mu_path *out);
 MU_MUST_USE mu_status mu_path_in_user_state(const char *name, mu_path *out);
 MU_MUST_USE mu_status mu_path_in_user_config(const char *name, mu_path *out);
 
+/* The folder that this program is in, with Muster's others. */
+MU_MUST_USE mu_status mu_path_of_programs(mu_path *out);
+
 /* What follows the last slash. */
 const char *mu_path_base(const char *path);
 

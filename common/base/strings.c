@@ -47,6 +47,12 @@ mu_status mu_strings_split(mu_strings *strings, const char *text, const char *se
     return MU_OK;
 }
 
+mu_status mu_strings_terminate(mu_strings *strings) {
+    MU_TRY(MU_RESERVE(strings->items, strings->capacity, strings->count + 1));
+    strings->items[strings->count] = NULL;
+    return MU_OK;
+}
+
 bool mu_strings_contain(char *const *items, size_t count, const char *text) {
     for (size_t i = 0; i < count; i++)
         if (mu_text_equal(items[i], text))

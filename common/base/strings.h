@@ -24,6 +24,9 @@ MU_MUST_USE mu_status mu_strings_add_all(mu_strings *strings, char *const *items
 MU_MUST_USE mu_status mu_strings_split(mu_strings *strings, const char *text,
                                        const char *separators);
 
+/* Puts a NULL after the last, as in argv, until another is added. */
+MU_MUST_USE mu_status mu_strings_terminate(mu_strings *strings);
+
 bool mu_strings_contain(char *const *items, size_t count, const char *text);
 
 typedef struct mu_list_text {

@@ -19,7 +19,7 @@ static uint16_t find_group(mu_plan *plan, size_t bucket_count, const mu_expert *
     while (plan->buckets[at] && plan->groups[plan->buckets[at] - 1].expert != expert)
         at = (at + 1) % bucket_count;
     if (!plan->buckets[at]) {
-        plan->groups[plan->group_count++] = (mu_group){.expert = expert};
+        plan->groups[plan->group_count++] = (mu_pair_group){.expert = expert};
         plan->buckets[at] = (uint16_t)plan->group_count;
     }
     return (uint16_t)(plan->buckets[at] - 1);
@@ -43,7 +43,7 @@ static void fill_groups(mu_plan *plan, size_t count) {
         plan->groups[i].count = 0;
     }
     for (size_t i = 0; i < count; i++) {
-        mu_group *group = &plan->groups[plan->group_of[i]];
+        mu_pair_group *group = &plan->groups[plan->group_of[i]];
         group->pairs[group->count++] = plan->chosen[i];
     }
 }

@@ -9,11 +9,11 @@ enum {
 };
 
 /* Pairs that go to one expert. */
-typedef struct mu_group {
+typedef struct mu_pair_group {
     const mu_expert *expert;
     size_t *pairs; /* their places in the batch, in order */
     size_t count;
-} mu_group;
+} mu_pair_group;
 
 /* The rows from `first` up to `end`. */
 typedef struct mu_row_range {
@@ -25,7 +25,7 @@ typedef struct mu_row_range {
 typedef struct mu_plan {
     /* In the order in which the batch first names each expert. That fixes the order of weighted
      * sums, wherever the experts are in memory. */
-    mu_group groups[MU_PLAN_PAIRS];
+    mu_pair_group groups[MU_PLAN_PAIRS];
     size_t group_count;
 
     size_t chosen[MU_PLAN_PAIRS];

@@ -240,7 +240,7 @@ static void add_member(wave *self, const mu_expert *expert, const size_t *pairs,
 }
 
 /* A large group is cut into equal parts, so that none is too short to repay reading the weights. */
-static void add_group(wave *self, const mu_group *group) {
+static void add_group(wave *self, const mu_pair_group *group) {
     size_t most = MU_MIN((size_t)MU_GROUP_ROWS, MU_WAVE_BYTES / pair_bytes(self));
     size_t rows = mu_divide_up(group->count, mu_divide_up(group->count, most));
     for (size_t done = 0; done < group->count; done += rows)

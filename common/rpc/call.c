@@ -37,6 +37,7 @@ struct mu_call {
     grpc_metadata_array headers;
     grpc_byte_buffer *incoming;
     void *unary_reply;
+    bool paused, unread; /* the second once it has put off receiving */
 
     mu_operation closing;
     grpc_metadata_array trailers;
@@ -116,7 +117,7 @@ static void destroy(mu_call *call) {
 
 /* Ends the call once its last reply and its status are in. */
 static void settle(mu_call *call) {
-    if (call->receiving.pending || call->closing.pending)
+    if (call->receiving.pending || call->unread || call->closing.pending)
         return;
     if (call->channel)
         report_end(call);
@@ -151,6 +152,8 @@ static void on_received(mu_operation *operation, bool succeeded) {
         mu_status status = deliver(call, bytes);
         if (mu_failed(status))
             grpc_call_cancel_with_status(call->core, GRPC_STATUS_INTERNAL, status.message, NULL);
+        else if (call->paused)
+            call->unread = true;
         else if (call->method->server_streams)
             receive_next(call, false);
     }
@@ -209,6 +212,16 @@ size_t mu_call_backlog(const mu_call *call) {
     return call->outbox.bytes;
 }
 
+void mu_call_pause(mu_call *call) {
+    call->paused = true;
+}
+
+void mu_call_resume(mu_call *call) {
+    if (call->unread)
+        receive_next(call, false);
+    call->paused = call->unread = false;
+}
+
 void mu_call_finish_sending(mu_call *call) {
     call->last_queued = true;
     send_next(call);
@@ -218,6 +231,7 @@ void mu_call_abandon(mu_call *call) {
     mu_list_remove(&call->link);
     call->channel = NULL;
     grpc_call_cancel(call->core, NULL);
+    mu_call_resume(call);
 }
 
 void mu_channel_abandon_calls(mu_channel *channel) {
@@ -237,9 +251,7 @@ static mu_status await_reply(mu_channel *channel, const mu_method *method, const
     return outcome.status;
 }
 
-mu_status mu_channel_wake(mu_channel *channel, mu_time deadline) {
-    if (!channel->used)
-        return MU_OK;
+mu_status mu_channel_reach(mu_channel *channel, mu_time deadline) {
     for (int tries = 1;; tries++) {
         void *reply = NULL;
         mu_status status = await_reply(channel, &mu_rpc_health_v1_health_check,
@@ -256,6 +268,10 @@ mu_status mu_channel_wake(mu_channel *channel, mu_time deadline) {
         }
         mu_channel_renew(channel);
     }
+}
+
+mu_status mu_channel_wake(mu_channel *channel, mu_time deadline) {
+    return channel->used ? mu_channel_reach(channel, deadline) : MU_OK;
 }
 
 mu_status mu_call_wait(mu_channel *channel, const mu_method *method, const void *request,

@@ -23,6 +23,11 @@ MU_MUST_USE mu_status mu_call_send(mu_call *call, const void *request);
 /* The bytes that gRPC has not begun to send. */
 size_t mu_call_backlog(const mu_call *call);
 
+/* From a stream's receiver: no more is read, and so the peer is soon held up, until it is resumed.
+ * Nor is the end of the call reported meanwhile. */
+void mu_call_pause(mu_call *call);
+void mu_call_resume(mu_call *call);
+
 /* Says that no more will be sent. */
 void mu_call_finish_sending(mu_call *call);
 
@@ -33,6 +38,9 @@ void mu_call_abandon(mu_call *call);
  * one. A cut is often noticed only by the next call, which then cannot tell whether it was served;
  * this spends a health check on finding out, so that no other call need be repeated. */
 MU_MUST_USE mu_status mu_channel_wake(mu_channel *channel, mu_time deadline);
+
+/* The same for any channel, even one that has never been used. */
+MU_MUST_USE mu_status mu_channel_reach(mu_channel *channel, mu_time deadline);
 
 /* Wakes the channel, and steps the engine until a unary call ends. The method's codec releases
  * `*reply`. */

@@ -44,6 +44,15 @@ void mu_request_dismiss(mu_request *request) {
     release_request(request);
 }
 
+static void dismiss(void *context, mu_request *request) {
+    (void)context;
+    mu_request_dismiss(request);
+}
+
+void mu_request_dismiss_at_end(mu_request *request) {
+    mu_request_watch(request, dismiss, NULL);
+}
+
 void mu_request_fail(mu_request *request, mu_status failure) {
     mu_served_call_end(request->call, failure);
     release_request(request);
@@ -75,6 +84,11 @@ uint64_t mu_request_connection(const mu_request *request) {
 
 const void *mu_request_call(const mu_request *request) {
     return request->call;
+}
+
+/* It came first, and no other request is taken once it is answered. */
+mu_request *mu_request_opening(const mu_request *request) {
+    return MU_OWNER(request->call->requests.next, mu_request, link);
 }
 
 mu_address_text mu_request_peer(const mu_request *request) {
@@ -110,6 +124,10 @@ bool mu_request_is_abandoned(const mu_request *request) {
 void mu_request_reserve(mu_request *request, size_t bytes) {
     request->bytes += bytes;
     request->call->request_bytes += bytes;
+}
+
+size_t mu_request_backlog(const mu_request *request) {
+    return request->call->outbox.bytes;
 }
 
 void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),

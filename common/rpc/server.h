@@ -75,6 +75,9 @@ uint64_t mu_request_connection(const mu_request *request);
 /* The same for the requests of one call, and for no other call that is open. */
 const void *mu_request_call(const mu_request *request);
 
+/* Of a method that greets: the request that stands for the whole call. */
+mu_request *mu_request_opening(const mu_request *request);
+
 /* The caller's HOST:PORT. */
 mu_address_text mu_request_peer(const mu_request *request);
 
@@ -90,6 +93,9 @@ bool mu_request_is_abandoned(const mu_request *request);
 
 /* For a handler whose reply will be large: counts it against the stream's window from now on. */
 void mu_request_reserve(mu_request *request, size_t bytes);
+
+/* The bytes of the call's replies that gRPC has not begun to send. */
+size_t mu_request_backlog(const mu_request *request);
 
 /* For a handler that has done with its message, and may not answer for long: frees it now. */
 void mu_request_release_message(mu_request *request);
@@ -110,6 +116,9 @@ void mu_request_reply(mu_request *request, const void *reply);
 
 /* Answers a request on a stream with nothing. */
 void mu_request_dismiss(mu_request *request);
+
+/* For an opening: does that when the call ends, unless it is watched in another way by then. */
+void mu_request_dismiss_at_end(mu_request *request);
 
 /* Answers by ending the call. */
 void mu_request_fail(mu_request *request, mu_status failure);

@@ -94,7 +94,7 @@ mu_status mu_errand_start(mu_job_entry *job, mu_errand_kind kind, mu_request *re
                      .done = done};
     MU_SET_TEXT(trip->id, job->hosted.id);
     MU_SET_TEXT(trip->name, job->settings->name);
-    if (kind == MU_ERRAND_SAVE && !job->deleting)
+    if (kind == MU_ERRAND_SAVE && !job->deleting && !job->transient)
         MU_TRY(record_of(job, &trip->record));
     job->jobs->errands++;
     mu_engine_post(job->jobs->members->engine, &MU_TAKE(trip)->task);
@@ -122,6 +122,10 @@ static void report_survey(mu_task *task) {
         mu_request_fail(trip->request, status);
     mu_messages_clear(&trip->found.jobs);
     mu_messages_clear(&trip->found.runs);
+    mu_messages_clear(&trip->found.groups);
+    mu_messages_clear(&trip->found.reservations);
+    mu_messages_clear(&trip->found.demand);
+    mu_messages_clear(&trip->found.nodes);
     trip->jobs->errands--;
 }
 

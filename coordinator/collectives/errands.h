@@ -6,7 +6,7 @@
 #include "coordinator/collectives/jobs.h"
 
 typedef enum mu_errand_kind {
-    MU_ERRAND_SAVE,  /* the job, as it is now, unless it is being deleted */
+    MU_ERRAND_SAVE,  /* the job, as it is now, unless it is transient or being deleted */
     MU_ERRAND_ERASE, /* it from the store */
     MU_ERRAND_WAIT,  /* for earlier writes */
 } mu_errand_kind;
@@ -25,7 +25,7 @@ MU_MUST_USE mu_status mu_errand_start(mu_job_entry *job, mu_errand_kind kind, mu
 
 /* What the bulk thread knows, and a status tells. */
 typedef struct mu_findings {
-    mu_messages jobs, runs;
+    mu_messages jobs, runs, groups, reservations, demand, nodes;
 } mu_findings;
 
 /* The first runs on the bulk thread. If either fails, that answers the request. */

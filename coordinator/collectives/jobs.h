@@ -20,6 +20,7 @@ typedef struct mu_job_entry {
     mu_server *xgboost;
     mu_status problem; /* why that is not open */
     mu_timer expiry;
+    bool transient; /* a group's, which no restart could bring back, so it is not stored */
     bool deleting;
     bool saving, unsaved; /* its holders */
 } mu_job_entry;
@@ -31,7 +32,8 @@ MU_MUST_USE mu_status mu_jobs_restore(mu_jobs *jobs, const mu_members *members);
  * until `deadline`, and removes every job from memory. */
 void mu_jobs_stop(mu_jobs *jobs, mu_time deadline);
 
-/* These two step the engine, so they are not for a callback. A job is not stored yet when added. */
+/* For a job with a port for XGBoost these two step the engine, and so are not for a callback. A job
+ * is not stored yet when added. */
 MU_MUST_USE mu_status mu_jobs_add(mu_jobs *jobs, const mu_pb_job_settings *settings,
                                   mu_job_entry **out);
 void mu_job_entry_remove(mu_job_entry *job, mu_status reason);

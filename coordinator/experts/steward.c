@@ -28,6 +28,7 @@ struct mu_steward {
     mu_drains *drains;
     mu_timer round, counting, planning;
     mu_time planned, rested;
+    mu_roster_observer observer;
 };
 
 static void plan_soon(void *context) {
@@ -166,8 +167,9 @@ static void part_with(const mu_steward *self, mu_placed *placed, const mu_roster
         at_once ? 0 : mu_now() + (placed->ledger.replicas > 1 ? self->patience : SHORT_PATIENCE);
 }
 
-static void on_worker(void *context, const mu_roster_entry *worker, mu_effect effect) {
-    mu_steward *self = context;
+static void on_worker(mu_roster_observer *observer, const mu_roster_entry *worker,
+                      mu_effect effect) {
+    mu_steward *self = MU_OWNER(observer, mu_steward, observer);
     plan_soon(self);
     if (effect == MU_EFFECT_CHANGED)
         return;
@@ -205,8 +207,8 @@ mu_status mu_steward_create(mu_server *server, const mu_experts *experts, mu_tim
                          .counting.fire = count_traffic, .planning.fire = plan_all};
     MU_TRY(mu_couriers_create(experts, plan_soon, self, &self->couriers));
     MU_TRY(mu_drains_serve(server, experts, &self->drains));
-    experts->roster->observer = on_worker;
-    experts->roster->observer_context = self;
+    self->observer.notify = on_worker;
+    mu_list_append(&experts->roster->observers, &self->observer.link);
     experts->registry->changed = on_registry;
     experts->registry->changed_context = self;
     mu_timer_set(experts->engine, &self->round, mu_now() + ROUND_INTERVAL);
@@ -216,7 +218,7 @@ mu_status mu_steward_create(mu_server *server, const mu_experts *experts, mu_tim
 }
 
 void mu_steward_destroy(mu_steward *steward) {
-    steward->experts->roster->observer = NULL;
+    mu_list_remove(&steward->observer.link);
     steward->experts->registry->changed = NULL;
     mu_timer_cancel(&steward->round);
     mu_timer_cancel(&steward->counting);

@@ -10,6 +10,7 @@ mu_status mu_roster_open(const mu_store *store, mu_log log, mu_roster **out) {
     MU_TRY(MU_NEW(roster));
     roster->log = log;
     mu_list_init(&roster->entries);
+    mu_list_init(&roster->observers);
     for (size_t i = 0; i < mu_store_count(store, MU_TABLE_WORKERS); i++) {
         const mu_pb_worker_record *record = mu_store_at(store, MU_TABLE_WORKERS, i);
         if (!record->hello || !record->hello->hardware)
@@ -77,8 +78,10 @@ void mu_roster_announce(const mu_roster *roster, const mu_roster_entry *worker, 
                      "worker %s (%s, %s) %s", worker->id, worker->hello->host_name,
                      worker->hello->address,
                      effect == MU_EFFECT_ARRIVED ? "is serving" : departures[contact]);
-    if (roster->observer)
-        roster->observer(roster->observer_context, worker, effect);
+    MU_LIST_EACH (at, &roster->observers) {
+        mu_roster_observer *observer = MU_OWNER(at, mu_roster_observer, link);
+        observer->notify(observer, worker, effect);
+    }
 }
 
 void mu_roster_remove(mu_roster *roster, mu_roster_entry *worker) {

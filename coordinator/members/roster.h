@@ -17,14 +17,17 @@ typedef struct mu_roster_entry {
     mu_status problem; /* why the last dial-back failed */
 } mu_roster_entry;
 
-/* Borrows `worker`, which may be on its way out of the roster. */
-typedef void (*mu_roster_observer)(void *context, const mu_roster_entry *worker, mu_effect effect);
+/* Lives inside its owner. It borrows `worker`, which may be on its way out of the roster. */
+typedef struct mu_roster_observer {
+    mu_list link;
+    void (*notify)(struct mu_roster_observer *observer, const mu_roster_entry *worker,
+                   mu_effect effect);
+} mu_roster_observer;
 
 typedef struct mu_roster {
     mu_list entries; /* in the order first seen */
     mu_log log;
-    mu_roster_observer observer; /* may be NULL */
-    void *observer_context;
+    mu_list observers;
 } mu_roster;
 
 /* Starts with the stored workers, all disconnected. */

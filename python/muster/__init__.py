@@ -14,6 +14,11 @@ And it trains a model on many machines, from numpy, muster.torch or muster.flowe
 
 run = cluster.create_run(name, weights, total_steps=1000)
 trainer = cluster.trainer(name)
+
+And it runs functions on the workers.
+
+with muster.WorkerGroup(num_workers=2) as group:
+    results = group.execute(function, argument)
 """
 
 import importlib
@@ -34,6 +39,10 @@ from muster._errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from muster._groups.callables import c_function, command
+from muster._groups.errors import MemberDiedError, MemberError
+from muster._groups.group import WorkerGroup, WorkerMetadata, gather
+from muster._groups.reservation import PlacementGroup
 from muster._training.run import Run
 from muster._training.trainer import Assignment, Trainer
 from muster._worker import WorkerClient
@@ -50,17 +59,25 @@ __all__ = [
     "DeadlineExceededError",
     "FailedPreconditionError",
     "InvalidArgumentError",
+    "MemberDiedError",
+    "MemberError",
     "Model",
     "MusterError",
     "NotFoundError",
     "PermissionDeniedError",
+    "PlacementGroup",
     "ResourceExhaustedError",
     "Run",
     "Trainer",
     "UnauthenticatedError",
     "UnavailableError",
     "WorkerClient",
+    "WorkerGroup",
+    "WorkerMetadata",
+    "c_function",
+    "command",
     "connect",
+    "gather",
 ]
 
 __version__: str

@@ -157,8 +157,12 @@ class Channel:
         left of `timeout`. A cut is often noticed only by the next call, which then cannot tell
         whether it was served; this spends a health check on finding out, so that no other call
         need be repeated."""
+        return self.reach(timeout, patient=patient) if self._used else timeout
+
+    def reach(self, timeout: float, *, patient: bool = True) -> float:
+        """The same for any channel, even one that has never been used."""
         deadline = time.monotonic() + timeout
-        for tries in itertools.count(1) if self._used else ():
+        for tries in itertools.count(1):
             check = self.start(_HEALTH_CHECK, {}, deadline - time.monotonic(), "unary_unary")
             try:
                 self.result(check, timeout)

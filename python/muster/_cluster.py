@@ -29,7 +29,7 @@ Progress = Callable[[int, int], object]
 
 DEFAULT_TIMEOUT = 60.0
 LOAD_TIMEOUT = 6 * 3600.0
-_CONNECT_TIMEOUT = 10.0
+CONNECT_TIMEOUT = 10.0
 _PATIENCE = 600.0
 _RETRY_SECONDS = 0.1
 _HOST_NAME_LENGTH = 40
@@ -400,5 +400,5 @@ def connect(
     timeout = check_timeout(timeout)
     found = _credentials.find(address, credentials, token)
     return Cluster(
-        dial(found, min(timeout, _CONNECT_TIMEOUT)), timeout, _credentials.own_scope(found)
+        dial(found, min(timeout, CONNECT_TIMEOUT)), timeout, _credentials.own_scope(found)
     )

@@ -1,0 +1,88 @@
+"""An owner's side of each member's channel, as in libmuster's mailbox.c. No I/O."""
+
+from collections import deque
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from muster._errors import MusterError
+from muster._groups.member import FAILURE, HEADER, RESULT
+
+CHUNK = 256 << 10
+WINDOW = 2 << 20
+
+
+class Mailbox:
+    """Frames that wait for room, and calls that wait for their answers."""
+
+    def __init__(self, member: Any) -> None:
+        self.member = member  # a GroupMember
+        self.key: int = member.key
+        self.rank = 0
+        self.end: MusterError | None = None  # why it takes no more calls
+        self.letters: deque[tuple[memoryview, bool]] = deque()  # frames, and whether a call
+        self.offset = 0  # in the first
+        self.untaken = 0  # bytes that were sent
+        self.unanswered = 0  # calls that were sent whole
+        self.futures: deque[Future[Any]] = deque()
+        self._incoming = bytearray()
+
+    def close(self, reason: MusterError) -> list[Future[Any]]:
+        """Returns the calls that will now never be answered."""
+        self.end = self.end or reason
+        orphans = list(self.futures)
+        self.letters.clear()
+        self.futures.clear()
+        self._incoming = bytearray()
+        return orphans
+
+    def receive(self, data: bytes) -> Iterator[tuple[Future[Any], bool, bytearray]]:
+        """The calls that `data` completes: whether each succeeded, and the body of its answer.
+        Raises ValueError if it is not an answer."""
+        incoming = self._incoming
+        incoming += data
+        while len(incoming) >= HEADER.size:
+            kind, size = HEADER.unpack_from(incoming)
+            if kind not in (RESULT, FAILURE) or not self.unanswered:
+                raise ValueError("it wrote to descriptor 3, which is Muster's")
+            end = HEADER.size + size
+            if len(incoming) < end:
+                return
+            body, incoming = incoming, incoming[end:]
+            del body[end:], body[: HEADER.size]  # in place, as it may be large
+            self._incoming = incoming
+            self.unanswered -= 1
+            yield self.futures.popleft(), kind == RESULT, body
+
+    def _advance(self, size: int) -> None:
+        self.untaken += size
+        self.offset += size
+        if self.offset == len(self.letters[0][0]):
+            self.unanswered += self.letters.popleft()[1]
+            self.offset = 0
+
+
+def take_chunks(boxes: Collection[Mailbox]) -> Iterator[tuple[list[int], memoryview]]:
+    """All that there is room for, each chunk with the keys of the members that it goes to. Those at
+    the same bytes share a chunk, and wait for each other to keep it so; but none waits for one that
+    is busy with an earlier call."""
+    turns = [box for box in boxes if box.letters]
+    while turns:
+        leader = turns.pop()
+        if not leader.letters:
+            continue
+        frames, offset = leader.letters[0][0], leader.offset
+        size = min(len(frames) - offset, CHUNK)
+        most = WINDOW - size
+        if leader.untaken > most:
+            continue
+        abreast = [
+            b for b in boxes if b.letters and b.letters[0][0] is frames and b.offset == offset
+        ]
+        able = [box for box in abreast if box.untaken <= most or not box.unanswered]
+        if any(box.untaken > most for box in able):
+            continue
+        for box in able:
+            box._advance(size)
+        turns += able
+        yield [box.key for box in able], frames[offset : offset + size]

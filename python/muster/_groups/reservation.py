@@ -1,0 +1,69 @@
+"""Slots that are held for groups yet to be made."""
+
+import contextlib
+import os
+import weakref
+from collections.abc import Mapping
+
+import grpc
+
+from muster._channel import Channel, check_timeout
+from muster._cluster import DEFAULT_TIMEOUT, Cluster
+from muster._errors import UnavailableError
+from muster._groups import terms
+
+
+def _release(channel: Channel, call: object, process: int) -> None:
+    """It is handed `call` to keep, since gRPC cancels one that is collected."""
+    if os.getpid() == process:
+        channel.close()
+
+
+class PlacementGroup:
+    """Reserves `num_workers` slots, all or none, to give to groups as their `placement_group`.
+
+    It waits `timeout` seconds for room. The slots are held until it is released or this process
+    ends, and each takes one member at a time. One that is lost with its worker is found again
+    elsewhere. Needs an admin.
+    """
+
+    def __init__(
+        self,
+        num_workers: int = 1,
+        resources_per_worker: Mapping[str, float] | None = None,
+        placement: str = "pack",
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        cluster: Cluster | None = None,
+    ) -> None:
+        self.num_workers = terms.check_count(num_workers)
+        self.resources_per_worker = terms.check_resources(resources_per_worker)
+        wish = terms.slot_fields(self.resources_per_worker, placement)
+        wish.update(slots=self.num_workers, timeout_seconds=check_timeout(timeout))
+        self._channel = terms.open_beside(terms.find_cluster(cluster))
+        call = self._channel.start("Coordinator/Reserve", wish, None, "unary_stream")
+        self._release = weakref.finalize(self, _release, self._channel, call, os.getpid())
+        with contextlib.ExitStack() as unless_granted:
+            unless_granted.callback(self._release)
+            try:
+                while not (reply := next(call)).id:
+                    terms.say_waiting(reply.shortfall)
+            except grpc.RpcError as error:
+                raise self._channel.explain(error, timeout) from None
+            except StopIteration:
+                raise UnavailableError(f"{self._channel.peer} ended the reservation") from None
+            unless_granted.pop_all()
+        self.id: str = reply.id
+
+    def __repr__(self) -> str:
+        return f"<muster.PlacementGroup {self.id} of {self.num_workers}>"
+
+    def __enter__(self) -> "PlacementGroup":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Members that are in its slots keep them."""
+        self._release()

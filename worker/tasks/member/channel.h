@@ -1,0 +1,16 @@
+/* A member's end of its channel. Each of these blocks, and UNAVAILABLE means that the worker has
+ * hung up. */
+#ifndef MU_WORKER_TASKS_MEMBER_CHANNEL_H
+#define MU_WORKER_TASKS_MEMBER_CHANNEL_H
+
+#include "client/groups/frame.h"
+
+MU_MUST_USE mu_status mu_frame_receive_header(int channel, mu_frame_header *out);
+
+/* A zero byte follows the body. The caller frees `*out`, after a failure too. */
+MU_MUST_USE mu_status mu_frame_receive_body(int channel, mu_frame_header header, uint8_t **out);
+
+MU_MUST_USE mu_status mu_frame_send(int channel, mu_pb_frame_kind kind, const void *body,
+                                    size_t size);
+
+#endif

@@ -1,0 +1,9 @@
+/* Leaving no process behind. */
+#ifndef MU_WORKER_TASKS_MEMBER_DESCENDANTS_H
+#define MU_WORKER_TASKS_MEMBER_DESCENDANTS_H
+
+/* For a subreaper, whose children every orphan becomes, even one in a session of its own. Kills and
+ * reaps them, a generation at a time, until it has none. */
+void mu_descendants_kill(void);
+
+#endif
