@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/lock.h"
+#include "base/thread.h"
 #include "client/handles.h"
 
 mu_status mu_read_sized(const void *given, void *out, size_t size) {
@@ -118,10 +119,8 @@ static void *attend(void *context) {
 
 mu_status mu_cluster_attend(mu_cluster *cluster) {
     MU_LOCKED(&cluster->lock);
-    int failure =
-        cluster->has_attendant ? 0 : pthread_create(&cluster->attendant, NULL, attend, cluster);
-    if (failure)
-        return MU_ERRNO(failure, "cannot start a thread");
+    if (!cluster->has_attendant)
+        MU_TRY(mu_thread_start("muster-attend", attend, cluster, &cluster->attendant));
     cluster->has_attendant = true;
     cluster->unattended++;
     return MU_OK;

@@ -1,6 +1,7 @@
 #include "coordinator/coordinator.h"
 
 #include "base/lock.h"
+#include "base/thread.h"
 
 static void wind_down(mu_coordinator *coordinator) {
     mu_coordinator_wind_down(coordinator);
@@ -54,10 +55,7 @@ mu_status mu_coordinator_start(mu_coordinator *coordinator) {
     MU_LOCKED(&coordinator->lock);
     if (coordinator->phase != MU_PHASE_READY)
         return refuse(coordinator->phase);
-    int failure = pthread_create(&coordinator->thread, NULL, serve, coordinator);
-    if (failure)
-        return MU_ERRNO(failure, "cannot start the coordinator's thread");
-    pthread_setname_np(coordinator->thread, "muster-main");
+    MU_TRY(mu_thread_start("muster-main", serve, coordinator, &coordinator->thread));
     coordinator->has_thread = true;
     coordinator->phase = MU_PHASE_RUNNING;
     return MU_OK;

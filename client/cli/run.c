@@ -1,6 +1,5 @@
 /* `muster run`: one command on many workers, as the ranks of a job. */
 #include <inttypes.h>
-#include <signal.h>
 #include <string.h>
 
 #include <muster/group.h>
@@ -8,6 +7,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "client/cli/command.h"
+#include "client/cli/sentry.h"
 #include "client/groups/resources.h"
 #include "client/handles.h"
 
@@ -15,6 +15,10 @@
 
 /* Between looks at the signals that have come. */
 #define WAIT_SECONDS 0.05
+
+/* After a signal and the patience, to hear that the members have been killed. They are killed all
+ * the same when this process exits, as it must if its output is not being read. */
+#define KILLING_TIME (3 * MU_SECOND)
 
 typedef struct run {
     uint64_t workers, max_restarts, job_timeout;
@@ -27,10 +31,11 @@ typedef struct run {
     mu_resources resources;
     mu_resource resource_list[MU_MAX_RESOURCES];
     mu_strings variables;
-    int interruption; /* the signal that has ended the run, if one has */
+    mu_sentry sentry;
 } run;
 
 static void clear_run(run *self) {
+    mu_sentry_stop(&self->sentry);
     mu_strings_clear(&self->resource_texts);
     mu_strings_clear(&self->variable_texts);
     mu_strings_clear(&self->excludes);
@@ -91,40 +96,19 @@ static mu_status read_options(run *self, mu_group_options *out) {
     return MU_OK;
 }
 
-/* While they are held, they are passed on to the members. Otherwise they end this process, and with
- * it the group. One that was ignored, as under nohup, stays so. */
-static sigset_t interruptions(void) {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (size_t i = 0; i < MU_COUNT(numbers); i++) {
-        struct sigaction action;
-        if (sigaction(numbers[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&signals, numbers[i]);
-    }
-    return signals;
-}
-
-static int take_interruption(void) {
-    sigset_t signals = interruptions();
-    return MU_MAX(sigtimedwait(&signals, NULL, &(struct timespec){0}), 0);
-}
-
 /* Waits for the run to end, by itself or by a signal, and then for the members to. */
 static mu_status see_through(run *self, mu_group *group, int *exit_status) {
     mu_status outcome;
     do
         outcome = mu_group_wait(group, WAIT_SECONDS, exit_status);
-    while (outcome.code == MU_DEADLINE_EXCEEDED && !(self->interruption = take_interruption()));
-    if (!self->interruption) {
+    while (outcome.code == MU_DEADLINE_EXCEEDED && !self->sentry.signal);
+    if (!self->sentry.signal) {
         mu_group_shutdown(group, self->patience);
-        self->interruption = take_interruption();
         return outcome;
     }
     mu_time deadline = mu_now() + mu_span_of(self->patience);
-    outcome = mu_group_signal(group, self->interruption);
-    while (!mu_failed(outcome) && mu_group_running(group) > 0 && mu_now() < deadline &&
-           !take_interruption())
+    outcome = mu_group_signal(group, self->sentry.signal);
+    while (!mu_failed(outcome) && mu_group_running(group) > 0 && mu_now() < deadline)
         nanosleep(&(struct timespec){.tv_nsec = mu_span_of(WAIT_SECONDS / 5)}, NULL);
     mu_group_shutdown(group, 0);
     return MU_OK;
@@ -139,16 +123,15 @@ static bool merits_restart(mu_status outcome) {
 static mu_status run_group(run *self, mu_cluster *cluster, const mu_group_options *options,
                            int *exit_status) {
     MU_SCOPED(mu_group_drop) mu_group *group = NULL;
-    sigset_t signals = interruptions();
     for (uint64_t restarts = 0;; restarts++) {
         *exit_status = 0;
-        pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+        self->sentry.grace = 0;
         mu_status outcome =
             group ? mu_group_start(group) : mu_group_create(cluster, options, &group);
-        pthread_sigmask(SIG_BLOCK, &signals, NULL);
+        self->sentry.grace = mu_span_of(self->patience) + KILLING_TIME;
         if (!mu_failed(outcome))
             outcome = see_through(self, group, exit_status);
-        if (self->interruption || restarts == self->max_restarts || !merits_restart(outcome))
+        if (self->sentry.signal || restarts == self->max_restarts || !merits_restart(outcome))
             return outcome;
         fprintf(stderr, PROGRAM ": %s; restart %" PRIu64 " of %" PRIu64 "\n", outcome.message,
                 restarts + 1, self->max_restarts);
@@ -161,16 +144,16 @@ static int connect_and_run(run *self, const mu_connect_options *where) {
     mu_status status = read_options(self, &options);
     if (mu_failed(status))
         return mu_options_mistake(PROGRAM, status);
-    sigset_t signals = interruptions();
-    pthread_sigmask(SIG_BLOCK, &signals, NULL); /* for gRPC's threads */
     MU_SCOPED(mu_cluster_drop) mu_cluster *cluster = NULL;
     int exit_status = 0;
-    status = mu_connect(where, &cluster);
+    status = mu_sentry_start(&self->sentry);
+    if (!mu_failed(status))
+        status = mu_connect(where, &cluster);
     if (!mu_failed(status))
         status = run_group(self, cluster, &options, &exit_status);
     int own_status = mu_process_conclude(PROGRAM, status);
-    if (self->interruption)
-        return 128 + self->interruption;
+    if (self->sentry.signal)
+        return 128 + self->sentry.signal;
     return exit_status > 0 ? exit_status : own_status;
 }
 
@@ -194,7 +177,8 @@ int mu_run_main(char **argv) {
                          "Run in a temporary copy of the working folder. Otherwise each runs in "
                          "that folder itself if its machine has it, or else in its home."),
         MU_OPTION("exclude", MU_OPTION_LIST, &self.excludes, "PATTERN",
-                  "What not to ship, beside .git and virtual environments. May be repeated."),
+                  "What not to ship, beside .git, virtual environments and Muster's keys. May be "
+                  "repeated."),
         {"max-restarts", MU_OPTION_COUNT, &self.max_restarts, "N",
          "How often to start all of them again after a failure. Default: 0.", 0, UINT32_MAX},
         MU_OPTION("patience", MU_OPTION_SECONDS, &self.patience, "SECONDS",

@@ -10,6 +10,7 @@
 #include "client/handles.h"
 
 #define USUAL_PATIENCE_S 5
+#define SEIZING_INTERVAL (10 * MU_MILLISECOND)
 
 #define WISH(which, ...) \
     MU_PB(group_request, .wish_case = MU_PB_GROUP_REQUEST_HAS_##which, __VA_ARGS__)
@@ -102,12 +103,23 @@ mu_status mu_group_start(mu_group *group) {
     return status;
 }
 
+/* Another thread's change may be waiting for room, or for a library that never loads. */
+static void seize(mu_group *group, mu_time deadline) {
+    while (pthread_mutex_trylock(&group->changing) != 0) {
+        MU_LOCKED(&group->lock);
+        if (mu_now() >= deadline)
+            mu_line_fail(group, MU_GROUP_SHUT_DOWN);
+        mu_group_await_change(group, mu_now() + SEIZING_INTERVAL);
+    }
+}
+
 void mu_group_shutdown(mu_group *group, double patience_s) {
-    MU_LOCKED(&group->changing);
+    seize(group, patience_s > 0 ? mu_deadline_in(patience_s) : 0);
     /* If this fails, the end of the stream kills them. */
     mu_status ended = group->started ? dismiss(group, NULL, 0, group->count, patience_s) : MU_OK;
     (void)ended;
     mu_line_close(group);
+    pthread_mutex_unlock(&group->changing);
 }
 
 static mu_status read_options(mu_group *group) {
@@ -216,19 +228,27 @@ size_t mu_group_running(mu_group *group) {
     return count_running(group);
 }
 
+/* NULL if none has. */
+static const mu_mailbox *first_to_fail(const mu_group *group) {
+    const mu_mailbox *first = NULL;
+    for (size_t i = 0; i < group->shown; i++)
+        if (group->boxes[i]->exit_status && (!first || group->boxes[i]->ended < first->ended))
+            first = group->boxes[i];
+    return first;
+}
+
 mu_status mu_group_wait(mu_group *group, double timeout_s, int *exit_status) {
     mu_time deadline = mu_deadline_in(timeout_s);
     MU_LOCKED(&group->lock);
-    while (!mu_failed(group->first_failure) && count_running(group) > 0 &&
+    while (!first_to_fail(group) && count_running(group) > 0 &&
            mu_group_await_change(group, deadline))
         continue;
-    mu_status outcome =
-        mu_failed(group->first_failure) ? group->first_failure : mu_group_check_running(group);
+    const mu_mailbox *failed = first_to_fail(group);
+    mu_status outcome = failed ? failed->end : mu_group_check_running(group);
     if (!mu_failed(outcome) && count_running(group) > 0)
         outcome = MU_ERROR(MU_DEADLINE_EXCEEDED, "%zu members are still running after %g s",
                            count_running(group), timeout_s);
     if (exit_status)
-        *exit_status =
-            mu_failed(group->first_failure) ? group->first_exit_status : -(int)mu_failed(outcome);
+        *exit_status = failed ? failed->exit_status : -(int)mu_failed(outcome);
     return outcome;
 }

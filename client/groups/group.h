@@ -39,8 +39,6 @@ struct mu_group {
     mu_mailbox **boxes; /* by rank */
     size_t count;
     size_t shown; /* how many of them callers see: newcomers are not ready at once */
-    mu_status first_failure;
-    int32_t first_exit_status;
 };
 
 /* These three need `changing`, and not the lock. Close the line after a failure to open it too. */
@@ -51,6 +49,11 @@ MU_MUST_USE mu_status mu_line_change(mu_group *group, const mu_pb_group_request 
 /* The rest need the lock. These two have the thread send a request, or what is in the mailboxes. */
 MU_MUST_USE mu_status mu_line_ask(mu_group *group, const mu_pb_group_request *wish);
 void mu_line_send(mu_group *group);
+
+/* Ends every wait, and every call. The stream itself ends as the line is closed. */
+void mu_line_fail(mu_group *group, mu_status reason);
+
+#define MU_GROUP_SHUT_DOWN MU_ERROR(MU_CANCELLED, "the group has been shut down")
 
 /* Fails unless it is started, and its stream lasts. */
 MU_MUST_USE mu_status mu_group_check_running(const mu_group *group);

@@ -6,13 +6,17 @@
 #include "client/groups/group.h"
 #include "services.h"
 
-static void cut(mu_group *group, mu_status reason) {
-    if (group->call)
-        mu_call_abandon(MU_TAKE(group->call));
+void mu_line_fail(mu_group *group, mu_status reason) {
     group->cut = reason;
     for (size_t i = 0; i < group->count; i++)
         mu_mailbox_close(group->boxes[i], reason);
     pthread_cond_broadcast(&group->changed);
+}
+
+static void cut(mu_group *group, mu_status reason) {
+    if (group->call)
+        mu_call_abandon(MU_TAKE(group->call));
+    mu_line_fail(group, reason);
 }
 
 static mu_status send_input(void *call, mu_pb_member_input *input) {
@@ -106,10 +110,8 @@ static void take_report(mu_group *group, const mu_pb_member_report *report) {
         mu_line_send(group);
     } else if (report->news_case == MU_PB_MEMBER_REPORT_HAS_END) {
         mu_mailbox_close(box, MU_ERROR(MU_ABORTED, "%s", report->end->message));
-        if (report->end->exit_status && !box->leaving && !mu_failed(group->first_failure)) {
-            group->first_failure = box->end;
-            group->first_exit_status = report->end->exit_status;
-        }
+        box->exit_status = box->leaving ? 0 : report->end->exit_status;
+        box->ended = mu_now();
         mu_line_send(group); /* to those that waited for it */
     }
 }
@@ -139,7 +141,11 @@ static void on_event(void *context, mu_status status, const mu_pb_group_event *e
     MU_LOCKED(&group->lock);
     if (!event) {
         group->call = NULL;
-        status = mu_failed(status) ? status : MU_ERROR(MU_UNAVAILABLE, "the group has ended");
+        status = mu_failed(status) ? status : MU_ERROR(MU_UNAVAILABLE, "it said no more");
+        if (status.code == MU_UNAVAILABLE)
+            status = mu_within(status, "the group has lost the coordinator");
+    } else if (mu_failed(group->cut)) {
+        status = group->cut;
     } else if (event->news_case == MU_PB_GROUP_EVENT_HAS_ROLL) {
         status = take_roll(group, event->roll);
     } else if (event->news_case == MU_PB_GROUP_EVENT_HAS_REPORT) {
@@ -163,13 +169,13 @@ mu_status mu_line_open(mu_group *group) {
     group->driver = (mu_driver){.engine = connection->engine};
     group->send = (mu_task){.run = on_send};
     group->send_posted = false;
-    group->cut = group->first_failure = MU_OK;
+    group->cut = MU_OK;
     return mu_driver_start(&group->driver, "muster-group");
 }
 
 static void forget_members(mu_group *group) {
     MU_LOCKED(&group->lock);
-    cut(group, MU_ERROR(MU_CANCELLED, "the group has been shut down"));
+    cut(group, MU_GROUP_SHUT_DOWN);
     for (size_t i = 0; i < group->count; i++)
         drop_box(group->boxes[i]);
     free(MU_TAKE(group->boxes));

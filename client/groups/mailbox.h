@@ -8,6 +8,7 @@
 #include <muster/group.h>
 
 #include "base/blob.h"
+#include "base/clock.h"
 #include "base/list.h"
 #include "client/groups/frame.h"
 
@@ -23,8 +24,10 @@ struct mu_future {
 typedef struct mu_mailbox {
     mu_pb_group_member *member;
     uint32_t rank;
-    bool leaving;  /* its end is no failure */
-    mu_status end; /* a failure once it takes no more calls */
+    bool leaving;        /* its end is no failure */
+    mu_status end;       /* a failure once it takes no more calls */
+    int32_t exit_status; /* 0 unless it has failed */
+    mu_time ended;
 
     mu_list letters;
     size_t offset;     /* in the first */

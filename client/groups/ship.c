@@ -11,6 +11,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "client/groups/frame.h"
+#include "trust/credentials.h"
 
 MU_DEFINE_DROP(FTS, fts_close);
 
@@ -23,16 +24,21 @@ static bool matches(const char *pattern, const char *name, const char *path) {
     return fnmatch(plain.text, name, 0) == 0 || fnmatch(plain.text, path, 0) == 0;
 }
 
+static bool holds(const char *folder, int length, const char *name) {
+    mu_path path;
+    return !mu_failed(mu_path_format(&path, "%.*s/%s", length, folder, name)) &&
+           mu_path_exists(path.text);
+}
+
 static bool is_left_out(const FTSENT *entry, const char *path, const char *const *excludes) {
     for (; excludes && *excludes; excludes++)
         if (matches(*excludes, entry->fts_name, path))
             return true;
-    mu_path mark;
-    return mu_text_equal(entry->fts_name, ".git") ||
-           mu_text_equal(entry->fts_name, "__pycache__") ||
-           (entry->fts_info == FTS_D &&
-            !mu_failed(mu_path_format(&mark, "%s/pyvenv.cfg", entry->fts_path)) &&
-            mu_path_exists(mark.text));
+    if (entry->fts_info == FTS_D && holds(entry->fts_path, entry->fts_pathlen, "pyvenv.cfg"))
+        return true;
+    if (mu_text_ends_with(entry->fts_name, MU_KEY_FILE))
+        return holds(entry->fts_path, entry->fts_pathlen - entry->fts_namelen, MU_CA_FILE);
+    return mu_text_equal(entry->fts_name, ".git") || mu_text_equal(entry->fts_name, "__pycache__");
 }
 
 /* Leaves `size` bytes at `*contents` to be filled. */

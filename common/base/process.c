@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 
 #include "base/memory.h"
+#include "base/thread.h"
 
 void mu_process_prepare(void) {
     /* Reuse big blocks rather than map each afresh: page faults are otherwise the main cost of a
@@ -62,9 +63,7 @@ mu_status mu_process_serve(mu_status (*run)(void *daemon), void (*stop)(void *da
                            void *daemon) {
     pthread_t waiter;
     stopper target = {stop, daemon};
-    int failure = pthread_create(&waiter, NULL, await_signal, &target);
-    if (failure)
-        return MU_ERRNO(failure, "cannot start a thread");
+    MU_TRY(mu_thread_start("muster-signals", await_signal, &target, &waiter));
     mu_status status = run(daemon);
     pthread_kill(waiter, SIGINT);
     pthread_join(waiter, NULL);

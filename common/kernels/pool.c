@@ -2,10 +2,10 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "kernels/sizes.h"
 
 /* About as long as a task takes. After a longer wait, the thread that is waited for has probably
@@ -135,19 +135,10 @@ static void *help(void *argument) {
     return NULL;
 }
 
-/* Helpers block every signal, so that the program's own threads get them. */
 static mu_status start_helper(mu_pool *pool) {
     helper *next = &pool->helpers[pool->helper_count];
     *next = (helper){.pool = pool, .number = pool->helper_count + 1};
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&next->thread, NULL, help, next);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
-        return MU_ERRNO(error, "cannot start thread %u of a pool", next->number + 1);
-    pthread_setname_np(next->thread, "muster-pool");
+    MU_TRY(mu_thread_start("muster-pool", help, next, &next->thread));
     pool->helper_count++;
     return MU_OK;
 }

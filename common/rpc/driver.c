@@ -1,15 +1,14 @@
 #include "rpc/driver.h"
 
+#include "base/thread.h"
+
 static void *drive(void *engine) {
     mu_engine_run(engine);
     return NULL;
 }
 
 mu_status mu_driver_start(mu_driver *driver, const char *name) {
-    int failure = pthread_create(&driver->thread, NULL, drive, driver->engine);
-    if (failure)
-        return MU_ERRNO(failure, "cannot start the thread %s", name);
-    pthread_setname_np(driver->thread, name);
+    MU_TRY(mu_thread_start(name, drive, driver->engine, &driver->thread));
     driver->running = true;
     return MU_OK;
 }

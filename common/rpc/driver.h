@@ -13,7 +13,7 @@ typedef struct mu_driver {
     bool running;
 } mu_driver;
 
-/* Once. `name`, of at most 15 bytes, is the thread's in a debugger or in top. */
+/* Once. `name` is as for mu_thread_start. */
 MU_MUST_USE mu_status mu_driver_start(mu_driver *driver, const char *name);
 
 /* Waits for the thread to end, if there is one. */

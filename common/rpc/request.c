@@ -6,6 +6,9 @@
 
 #include "base/text.h"
 
+/* About what gRPC takes to hold a message, beside its bytes. */
+#define MESSAGE_OVERHEAD 400
+
 void mu_request_release_message(mu_request *request) {
     if (request->message)
         mu_request_method(request)->request->release(MU_TAKE(request->message));
@@ -127,7 +130,11 @@ void mu_request_reserve(mu_request *request, size_t bytes) {
 }
 
 size_t mu_request_backlog(const mu_request *request) {
-    return request->call->outbox.bytes;
+    return request->call->outbox.bytes + request->call->outbox.count * MESSAGE_OVERHEAD;
+}
+
+void mu_request_read_on(mu_request *request) {
+    request->call->reads_on = true;
 }
 
 void mu_request_watch(mu_request *request, void (*notify)(void *context, mu_request *request),

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include "base/thread.h"
+
 struct mu_runner {
     mu_engine *engine;
     pthread_t thread;
@@ -43,10 +45,7 @@ mu_status mu_runner_create(mu_engine *engine, const char *name, mu_runner **out)
     *runner = (mu_runner){
         .engine = engine, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     mu_list_init(&runner->queue);
-    int failure = pthread_create(&runner->thread, NULL, run_chores, runner);
-    if (failure)
-        return MU_ERRNO(failure, "cannot start the thread %s", name);
-    pthread_setname_np(runner->thread, name);
+    MU_TRY(mu_thread_start(name, run_chores, runner, &runner->thread));
     *out = MU_TAKE(runner);
     return MU_OK;
 }

@@ -43,7 +43,7 @@ void mu_served_call_send(mu_served_call *call) {
 
 static void receive_next(mu_served_call *call) {
     if (call->receiving.pending || call->input_over ||
-        call->holds + call->outbox.count >= WINDOW_MESSAGES ||
+        call->holds + (call->reads_on ? 0 : call->outbox.count) >= WINDOW_MESSAGES ||
         call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
         return;
     grpc_op batch = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};

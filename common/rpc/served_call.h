@@ -23,6 +23,7 @@ typedef struct mu_served_call {
     mu_operation receiving;
     grpc_byte_buffer *incoming;
     bool input_over, heard, half_closed;
+    bool reads_on; /* however many replies are unsent */
     mu_list requests;
     size_t request_bytes;
 

@@ -94,8 +94,11 @@ bool mu_request_is_abandoned(const mu_request *request);
 /* For a handler whose reply will be large: counts it against the stream's window from now on. */
 void mu_request_reserve(mu_request *request, size_t bytes);
 
-/* The bytes of the call's replies that gRPC has not begun to send. */
+/* The memory taken by the call's replies that gRPC has not begun to send. */
 size_t mu_request_backlog(const mu_request *request);
+
+/* For a handler that bounds the backlog itself: the stream is read however many replies wait. */
+void mu_request_read_on(mu_request *request);
 
 /* For a handler that has done with its message, and may not answer for long: frees it now. */
 void mu_request_release_message(mu_request *request);

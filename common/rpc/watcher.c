@@ -7,6 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/thread.h"
+
 /* Then the engine's other work gets a turn. */
 enum {
     EVENTS_PER_TURN = 16
@@ -65,10 +67,7 @@ mu_status mu_watcher_create(mu_engine *engine, mu_watcher **out) {
         epoll_ctl(watcher->outer, EPOLL_CTL_ADD, watcher->quit,
                   &(struct epoll_event){.events = EPOLLIN}) != 0)
         return MU_ERRNO(errno, "cannot watch descriptors");
-    int failure = pthread_create(&watcher->thread, NULL, keep_watch, watcher);
-    if (failure)
-        return MU_ERRNO(failure, "cannot start a thread");
-    pthread_setname_np(watcher->thread, "muster-watch");
+    MU_TRY(mu_thread_start("muster-watch", keep_watch, watcher, &watcher->thread));
     watcher->running = true;
     *out = MU_TAKE(watcher);
     return MU_OK;

@@ -54,6 +54,7 @@ static mu_status serve_group(void *context, mu_request *request, const mu_pb_gro
     mu_groups *groups = context;
     MU_TRY(mu_host_check_serving(&groups->jobs->host));
     if (!wish) {
+        mu_request_read_on(request);
         mu_request_dismiss_at_end(request);
         return MU_OK;
     }

@@ -38,8 +38,9 @@ static mu_status add_token(const mu_hosted_member *member, mu_strings *variables
     return mu_strings_format(variables, "MUSTER_TOKEN=%s", made->token);
 }
 
-/* As under torchrun, a rank sees the GPUs of all the ranks on its worker, so that LOCAL_RANK picks
- * its own and NCCL finds its neighbours'. */
+/* As under torchrun, ranks with a GPU each see those of all the ranks on their worker, so that
+ * LOCAL_RANK picks their own and NCCL finds their neighbours'. With more or less than one,
+ * LOCAL_RANK would pick another's, and they see only their own. */
 static mu_status add_rank(const mu_hosted_member *member, mu_strings *variables) {
     const mu_hosted_group *group = member->group;
     const mu_hosted_member *first = mu_hosted_member_of(group->roll[0]);
@@ -55,7 +56,9 @@ static mu_status add_rank(const mu_hosted_member *member, mu_strings *variables)
         for (size_t i = 0; i < other->n_gpu_ids; i++)
             MU_TRY(mu_strings_add_unique(&gpu_ids, other->gpu_ids[i]));
     }
-    MU_TRY(mu_variables_add_list(variables, "CUDA_VISIBLE_DEVICES", &gpu_ids));
+    bool one_each = mu_resources_units(&group->claim->shape, MU_GPU) == MU_ONE;
+    MU_TRY(mu_variables_add_list(variables, "CUDA_VISIBLE_DEVICES",
+                                 one_each ? &gpu_ids : &member->gpu_ids));
     MU_TRY(mu_strings_format(variables, "RANK=%u", member->rank));
     MU_TRY(mu_strings_format(variables, "WORLD_SIZE=%zu", group->count));
     MU_TRY(mu_strings_format(variables, "LOCAL_RANK=%zu", before));

@@ -6,3 +6,10 @@ add_executable(test-c-traffic c_traffic.c)
 target_link_libraries(test-c-traffic PRIVATE mu_client)
 add_executable(test-c-admin c_admin.c)
 target_link_libraries(test-c-admin PRIVATE mu_client)
+add_executable(test-c-group c_group.c)
+target_link_libraries(test-c-group PRIVATE mu_client mu_testing)
+add_library(test-functions MODULE c_functions.c)
+target_include_directories(test-functions PRIVATE
+  ${PROJECT_SOURCE_DIR}/client/include ${PROJECT_SOURCE_DIR}/common/include)
+set_target_properties(test-functions PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} C_VISIBILITY_PRESET default)

@@ -6,12 +6,12 @@ import json
 import re
 import signal
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from harness import BIN, PATIENCE, Cluster, assert_no_sanitizer_report, run, wait_until
+from processes import peak_megabytes
 from relay import Relay
 
 METHODS = {"allreduce": 1, "allgather": 2, "allgatherv": 3, "broadcast": 4, "barrier": 5}
@@ -227,5 +227,4 @@ def test_a_tensor_past_2_gib_takes_little_of_the_coordinators_memory(start):
     result = run("bench-allreduce", "--job=huge", "--bytes=2.1G", env=cluster.env, timeout=150)
     assert result.returncode == 0, result.stderr
     assert newest_job(cluster)["bytes_received"] > 2 * 2**31
-    status = Path(f"/proc/{cluster.coordinator.pid}/status").read_text()
-    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 125_000
+    assert peak_megabytes(cluster.coordinator.pid) < 125

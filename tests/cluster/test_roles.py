@@ -71,6 +71,8 @@ RIGHTS = {
         "PushStream": "admin client scoped site",
         "Push": "admin client scoped site",
         "ReportEvaluation": "admin client scoped site",
+        "Reserve": "admin",
+        "RunGroup": "admin",
     },
     "Worker": {
         "Hello": "coordinator admin client scoped",
@@ -84,6 +86,7 @@ RIGHTS = {
         "Exec": "coordinator admin client scoped",
         "ExecStream": "coordinator admin client scoped site",  # likewise
         "CollectiveStream": "admin client scoped site",  # with a ticket
+        "RunMember": "",  # the coordinator's, once the worker has --allow-run
     },
 }
 TOKEN_FLAGS = {

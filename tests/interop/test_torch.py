@@ -15,6 +15,8 @@ import pytest
 
 import muster
 from callers import login
+from harness import BIN, ROOT, run
+from namespaces import Host, Network
 from proxy import ProxiedCluster
 
 pytestmark = pytest.mark.heavy
@@ -126,6 +128,37 @@ def test_torchrun_restarts_on_a_new_job_and_leaves_none(daemons, cluster, tmp_pa
     (first,), (second,) = (jobs_of_torch(recorded(tmp_path, f"jobs-{n}")) for n in (0, 1))
     assert first["name"] != second["name"]
     assert jobs_of_torch(job["settings"] for job in cluster.jobs()) == []
+
+
+# Runs a script, and has rank 1 killed in its 50th step, the first time.
+SABOTEUR = """
+import itertools, os, runpy, sys
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+steps = itertools.count(1)
+if (os.environ["RANK"], os.environ["MUSTER_RESTART_COUNT"]) == ("1", "0"):
+    register_optimizer_step_pre_hook(lambda *_: os.kill(os.getpid(), 9 * (next(steps) == 50)))
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+def test_muster_run_trains_the_example_and_recovers_from_a_killed_rank(tmp_path):
+    with Network(tmp_path) as network:  # since torch's store listens on every interface
+        host = Host(network, "trainer", "10.9.0.1")
+        flags = ["-n", 2, "--placement", "spread", "--max-restarts", 1]
+        if "PYTHONPYCACHEPREFIX" in host.env:
+            flags += ["--env", "PYTHONPYCACHEPREFIX"]
+        script = [sys.executable, "-c", SABOTEUR, ROOT / "examples/ddp.py", tmp_path / "ddp.pt"]
+        command = ["dev", "--allow-run", "--", BIN / "muster", "run", *flags, "--", *script]
+        result = run("muster", *command, env=host.env, prefix=host.prefix, timeout=PATIENCE)
+    assert result.returncode == 0, result.stderr
+    assert re.search(r"rank 1 .* killed by SIGKILL; restart 1 of 1", result.stderr)
+    assert result.stdout.count("going on from step 40") == 2
+    steps, losses = zip(*re.findall(r"step +(\d+): loss (\S+) over 2", result.stdout), strict=True)
+    assert steps == ("1", "20", "40", "60", "80", "100")
+    assert sorted(losses, key=float, reverse=True) == list(losses)
+    assert float(losses[-1]) < float(losses[0]) / 10
 
 
 def test_sites_train_with_only_a_job_and_a_credential_and_name_one_that_dies(

@@ -256,6 +256,7 @@ def everything():
     check_a_rank_that_raises_is_named_even_to_a_late_one(rank, dist.FileStore(f"{FOLDER}/store"))
     check_a_client_needs_a_job_made_first(rank)
 
+    del sys.argv[1:]
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         runpy.run_path(ROOT / "examples/ddp.py", run_name="__main__")
     if rank == 0:

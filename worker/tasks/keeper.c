@@ -93,6 +93,9 @@ static void take_note(mu_keeper *keeper, mu_keeper_note *note) {
     case MU_KEEPER_REMARK:
         keeper->remark = *note;
         break;
+    case MU_KEEPER_WARNING:
+        keeper->warning = *note;
+        break;
     case MU_KEEPER_ENDED:
         keeper->has_ended = true;
         keeper->how = note->number;
@@ -133,6 +136,8 @@ int32_t mu_keeper_verdict(const mu_keeper *keeper, char *text, size_t size) {
         mu_text_append(text, size, "exited with status %d", exit_status);
     if (exit_status && !signal && *keeper->remark.text)
         mu_text_append(text, size, "; %s", keeper->remark.text);
+    if (*keeper->warning.text)
+        mu_text_append(text, size, "; %s", keeper->warning.text);
     mu_text_clean(text);
     return exit_status;
 }

@@ -17,7 +17,7 @@ typedef struct mu_keeper {
     pid_t pid, member; /* the second is 0 until it has started */
     bool has_ended;
     int how; /* then, as from waitpid */
-    mu_keeper_note failure, remark;
+    mu_keeper_note failure, remark, warning;
 } mu_keeper;
 
 /* `path` is the keeper's program, and `user` may be NULL. `ends` are set after a failure too. */

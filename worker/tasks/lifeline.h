@@ -21,6 +21,7 @@ typedef enum mu_keeper_news {
     MU_KEEPER_STARTED, /* `number` is the pid */
     MU_KEEPER_FAILED,  /* `text` says why the program does not run */
     MU_KEEPER_REMARK,  /* `text` may explain a failure, should one come */
+    MU_KEEPER_WARNING, /* `text` is told however it ends */
     MU_KEEPER_ENDED,   /* `number` is as from waitpid */
 } mu_keeper_news;
 

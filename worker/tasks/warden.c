@@ -61,6 +61,7 @@ static mu_status greet(const mu_warden *warden, mu_request *opening) {
     MU_TRY(mu_address_find_port(&port));
     mu_rpc_worker_run_member_report(
         opening, &MU_PB(member_report, .news_case = MU_PB_MEMBER_REPORT_HAS_READY, .ready = port));
+    mu_request_read_on(opening);
     mu_request_dismiss_at_end(opening);
     return MU_OK;
 }

@@ -43,7 +43,7 @@ def c_function(library: StrPath, name: str) -> Callable[..., bytes]:
                 raise RuntimeError(f"{name} failed with code {status.code}: {message}")
             if not call.result:
                 return b""
-            return (ctypes.c_char * call.result_size).from_address(call.result).raw
+            return bytes((ctypes.c_char * call.result_size).from_address(call.result))
         finally:
             process.free(ctypes.c_void_p(call.result))
 

@@ -66,6 +66,8 @@ def _combine(
     vars(error).update(
         rank=rank, hostname=hostname, pid=pid, type_name=type_name, traceback=text, cause=cause
     )
+    if isinstance(error, SyntaxError):
+        error.msg = str(error)  # which a traceback shows in its place
     return error
 
 

@@ -6,7 +6,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -193,7 +193,7 @@ class WorkerGroup:
         """Asks every member to end once its calls are done, and kills those that are left after
         `patience_s`, or at once if that is 0 or less."""
         patience_s = float(patience_s)
-        with self._changing:
+        with self._seized(patience_s):
             line, self._line = self._line, None
             workers, self.workers = self.workers, []
             if line:
@@ -201,6 +201,19 @@ class WorkerGroup:
                 # After any failure, the end of the stream kills them.
                 with contextlib.closing(line), contextlib.suppress(MusterError):
                     _dismiss(line, [worker.actor._box for worker in workers], patience_s)
+
+    @contextlib.contextmanager
+    def _seized(self, patience_s: float) -> Iterator[None]:
+        """Another thread's change may be waiting for room, or for a constructor that hangs."""
+        wait = min(patience_s, threading.TIMEOUT_MAX) if patience_s > 0 else 0
+        while not self._changing.acquire(timeout=wait):
+            if line := self._line:
+                line.close()
+            wait = 0.01
+        try:
+            yield
+        finally:
+            self._changing.release()
 
     def add_workers(self, num_workers: int) -> None:
         """Newcomers go last. All of them start, or none."""

@@ -1,10 +1,12 @@
 """What an owner sends to make a process a Python member, and to call it."""
 
 import io
+import marshal
 import os
 import pickle
 import site
 import sys
+import types
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
@@ -22,6 +24,14 @@ _START = (
     "(lambda f, m: (exec(compile(f.read(%d), '<muster member>', 'exec'), m), m['main'](f)))"
     "(open(3, 'rb'), {'__name__': 'muster_member'})"
 )
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle's own way with code drops the name of its file, which a traceback needs."""
+
+    dispatch_table = cloudpickle.Pickler.dispatch_table.new_child(
+        {types.CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}
+    )
 
 
 def describe(env: Mapping[str, str], shipped: bool) -> dict[str, Any]:
@@ -64,7 +74,7 @@ def preparation(shipped: str | None) -> memoryview:
 def call(target: Any, args: Any, kwargs: Any) -> memoryview:
     buffer = io.BytesIO()
     buffer.seek(member.HEADER.size)
-    cloudpickle.dump((target, args, kwargs), buffer)
+    _Pickler(buffer).dump((target, args, kwargs))
     frame = buffer.getbuffer()
     member.HEADER.pack_into(frame, 0, member.CALL, len(frame) - member.HEADER.size)
     return frame

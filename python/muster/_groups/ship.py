@@ -14,7 +14,10 @@ _LIMIT = 512 << 20
 def _walk(folder: str, within: str, patterns: list[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
     with os.scandir(folder) as listing:
         entries = list(listing)
+    has_keys = any(entry.name == "ca.pem" for entry in entries)
     for entry in entries:
+        if has_keys and entry.name.endswith("key.pem"):
+            continue
         path = within + entry.name
         if any(fnmatchcase(name, pattern) for name in (entry.name, path) for pattern in patterns):
             continue
@@ -36,8 +39,8 @@ def _contents(entry: os.DirEntry[str], mode: int) -> bytes | None:
 
 
 def pack(folder: str, excludes: Collection[str]) -> memoryview:
-    """Its frames. Left out are .git, __pycache__, virtual environments, and all whose name or
-    relative path matches one of `excludes`."""
+    """Its frames. Left out are .git, __pycache__, virtual environments, Muster's keys, and all
+    whose name or relative path matches one of `excludes`."""
     patterns = [pattern.removeprefix("./").removesuffix("/") for pattern in excludes]
     frames = bytearray()
     try:

@@ -60,6 +60,7 @@ static outcome parse(char **argv) {
         .command = &command,
         .options = options,
         .option_count = MU_COUNT(options),
+        .brief = {'t', "threads"},
     };
     int out = begin_capture(stdout);
     int err = begin_capture(stderr);
@@ -94,6 +95,12 @@ TEST(each_kind_of_flag_takes_its_value) {
     assert_int_equal(result.timeout, 120);
     assert_int_equal(result.level, MU_LOG_ERROR);
     assert_null(result.command);
+}
+
+TEST(a_letter_stands_for_its_flag) {
+    assert_int_equal(PARSE("-t", "3", "p").threads, 3);
+    assert_int_equal(PARSE("p", "-t12").threads, 12);
+    assert_mistake(PARSE("p", "-t", "65"), "--threads");
 }
 
 TEST(a_variable_stands_in_for_a_flag_and_the_flag_wins) {
@@ -143,6 +150,7 @@ TEST(help_and_version_go_to_standard_output_despite_mistakes) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_kind_of_flag_takes_its_value),
+        cmocka_unit_test(a_letter_stands_for_its_flag),
         cmocka_unit_test(a_variable_stands_in_for_a_flag_and_the_flag_wins),
         cmocka_unit_test(a_mistake_is_named_and_exits_with_two),
         cmocka_unit_test(what_follows_two_dashes_is_the_command),

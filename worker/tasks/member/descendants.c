@@ -11,7 +11,8 @@
 #include "base/path.h"
 #include "base/text.h"
 
-/* For one that cannot be killed, which should cost little to wait for. */
+/* For one that is stuck in a driver, or that runs as another user. */
+#define PATIENCE (10 * MU_SECOND)
 #define LONGEST_PAUSE (500 * MU_MILLISECOND)
 
 /* Its stat reads "PID (NAME) STATE PARENT ...", and the name may be anything. */
@@ -26,22 +27,30 @@ static bool is_child(const char *pid) {
            strtol(rest + strlen(") S "), NULL, 10) == getpid();
 }
 
-static void kill_children(void) {
+/* Returns the pid of one of them, or 0. */
+static pid_t kill_children(void) {
+    pid_t last = 0;
     MU_SCOPED(DIR_drop) DIR *processes = opendir("/proc");
     for (const struct dirent *entry; processes && (entry = readdir(processes));) {
         uint64_t pid = 0;
         if (!mu_failed(mu_parse_count(entry->d_name, &pid)) && is_child(entry->d_name))
-            kill((pid_t)pid, SIGKILL);
+            kill(last = (pid_t)pid, SIGKILL);
     }
+    return last;
 }
 
-void mu_descendants_kill(void) {
+mu_status mu_descendants_kill(void) {
+    mu_time deadline = mu_now() + PATIENCE;
     mu_time pause = MU_MILLISECOND / 2;
     for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
         if (reaped > 0)
             continue;
-        kill_children();
+        pid_t child = kill_children();
+        if (mu_now() >= deadline)
+            return MU_ERROR(MU_DEADLINE_EXCEEDED, "pid %d, which it started, cannot be killed",
+                            child);
         pause = MU_MIN(pause + pause / 4, LONGEST_PAUSE);
         nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
     }
+    return MU_OK;
 }

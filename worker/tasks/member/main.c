@@ -76,7 +76,9 @@ static mu_status keep(const mu_member_plan *plan, int signals) {
     kill(member, SIGKILL);
     int how = 0;
     waitpid(member, &how, 0);
-    mu_descendants_kill();
+    mu_status cleared = mu_descendants_kill();
+    if (mu_failed(cleared))
+        mu_keeper_tell(MU_KEEPER_WARNING, 0, cleared.message);
     mu_keeper_tell(MU_KEEPER_ENDED, how, "");
     return MU_OK;
 }

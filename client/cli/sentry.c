@@ -1,0 +1,53 @@
+#include "client/cli/sentry.h"
+
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "base/thread.h"
+
+#define DISMISSAL SIGUSR1
+
+/* Returns -1 once `deadline` has come. */
+static int await_signal(const mu_sentry *sentry, mu_time deadline) {
+    for (mu_time left; (left = deadline - mu_now()) > 0;) {
+        struct timespec span = {left / MU_SECOND, left % MU_SECOND};
+        int number = sigtimedwait(&sentry->signals, NULL, &span);
+        if (number > 0)
+            return number;
+    }
+    return -1;
+}
+
+static void *keep_watch(void *context) {
+    mu_sentry *sentry = context;
+    int number = await_signal(sentry, MU_NEVER);
+    if (number == DISMISSAL)
+        return NULL;
+    sentry->signal = number;
+    if (await_signal(sentry, mu_now() + sentry->grace) != DISMISSAL)
+        _exit(128 + number);
+    return NULL;
+}
+
+mu_status mu_sentry_start(mu_sentry *sentry) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    sigemptyset(&sentry->signals);
+    sigaddset(&sentry->signals, DISMISSAL);
+    for (size_t i = 0; i < MU_COUNT(numbers); i++) {
+        struct sigaction action;
+        if (sigaction(numbers[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&sentry->signals, numbers[i]);
+    }
+    pthread_sigmask(SIG_BLOCK, &sentry->signals, NULL);
+    MU_TRY(mu_thread_start("muster-signals", keep_watch, sentry, &sentry->thread));
+    sentry->running = true;
+    return MU_OK;
+}
+
+void mu_sentry_stop(mu_sentry *sentry) {
+    if (!sentry->running)
+        return;
+    pthread_kill(sentry->thread, DISMISSAL);
+    pthread_join(sentry->thread, NULL);
+    sentry->running = false;
+}

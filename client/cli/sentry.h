@@ -1,0 +1,28 @@
+/* Takes Ctrl-C, SIGTERM and SIGHUP on a thread of its own, so that a command can wind up in its own
+ * time and yet always be ended. A signal that was ignored, as under nohup, stays so. */
+#ifndef MU_CLI_SENTRY_H
+#define MU_CLI_SENTRY_H
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/status.h"
+
+/* Zeroed is stopped. */
+typedef struct mu_sentry {
+    /* How long the process has after a signal. Then, or at a second, it exits as a shell would have
+     * it: with 128 and the signal's number. */
+    _Atomic mu_time grace;
+    atomic_int signal; /* the first that has come, or 0 */
+    sigset_t signals;
+    pthread_t thread;
+    bool running;
+} mu_sentry;
+
+/* Before any other thread. */
+MU_MUST_USE mu_status mu_sentry_start(mu_sentry *sentry);
+void mu_sentry_stop(mu_sentry *sentry);
+
+#endif

@@ -1,0 +1,33 @@
+"""What /proc says of processes that are not this one's children."""
+
+import re
+from pathlib import Path
+
+from harness import wait_until
+
+# A shell that says its pid and those of two children, one an orphan in a session of its own.
+FAMILY = 'sleep 600 & echo $$ $! $(setsid sh -c "sleep 600 >/dev/null & echo \\$!")'
+
+
+def _status(pid):
+    try:
+        return Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def is_alive(pid):
+    return bool(re.search(r"State:\s*[^ZX\s]", _status(pid)))
+
+
+def parent_of(pid):
+    return int(re.search(r"PPid:\s*(\d+)", _status(pid))[1])
+
+
+def peak_megabytes(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", _status(pid))[1]) / 1000
+
+
+def await_gone(pids):
+    assert pids
+    wait_until(lambda: not any(map(is_alive, pids)), f"the processes {pids} have gone")
