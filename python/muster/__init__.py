@@ -24,8 +24,6 @@ with muster.WorkerGroup(num_workers=2) as group:
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from muster._cluster import Cluster, Model, connect
-from muster._communicator import Communicator
 from muster._errors import (
     AbortedError,
     AlreadyExistsError,
@@ -43,12 +41,14 @@ from muster._groups.callables import c_function, command
 from muster._groups.errors import MemberDiedError, MemberError
 from muster._groups.group import WorkerGroup, WorkerMetadata, gather
 from muster._groups.reservation import PlacementGroup
-from muster._training.run import Run
-from muster._training.trainer import Assignment, Trainer
-from muster._worker import WorkerClient
 
 if TYPE_CHECKING:
     from muster import transformers as transformers
+    from muster._cluster import Cluster, Model, connect
+    from muster._communicator import Communicator
+    from muster._training.run import Run
+    from muster._training.trainer import Assignment, Trainer
+    from muster._worker import WorkerClient
 
 __all__ = [
     "AbortedError",
@@ -82,9 +82,28 @@ __all__ = [
 
 __version__: str
 
+# These need numpy, which takes as long to import as all the rest. A group does without.
+_MODULES = {
+    "Assignment": "_training.trainer",
+    "Cluster": "_cluster",
+    "Communicator": "_communicator",
+    "Model": "_cluster",
+    "Run": "_training.run",
+    "Trainer": "_training.trainer",
+    "WorkerClient": "_worker",
+    "connect": "_cluster",
+}
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            return getattr(importlib.import_module(f"muster.{_MODULES[name]}"), name)
         if name == "transformers":
             return importlib.import_module("muster.transformers")
         if name == "__version__":

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import queue
 import re
 import time
@@ -15,12 +16,16 @@ from muster import _proxy, _wire
 from muster._credentials import Credentials
 from muster._errors import (
     DeadlineExceededError,
+    FailedPreconditionError,
     InvalidArgumentError,
     MusterError,
     UnauthenticatedError,
     UnavailableError,
     error_for,
 )
+
+DEFAULT_TIMEOUT = 60.0
+CONNECT_TIMEOUT = 10.0
 
 _MAX_MESSAGE_BYTES = 640 << 20
 _KEEPALIVE_MS = 20_000
@@ -82,6 +87,14 @@ def _cause_of(details: str, proxied: bool) -> str:
         if symptom in text:
             return proxied_cause if proxied and proxied_cause else cause
     return details
+
+
+def check_process(opener: int) -> None:
+    if os.getpid() != opener:
+        raise FailedPreconditionError(
+            "a connection does not survive fork(): start processes with the 'spawn' method, "
+            "and connect in each"
+        )
 
 
 def check_timeout(timeout: float) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from muster import _arrays, _credentials, _wire
-from muster._channel import Channel, check_timeout, dial
+from muster._channel import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Channel, check_timeout, dial
 from muster._communicator import Communicator
 from muster._credentials import StrPath
 from muster._errors import InvalidArgumentError, NotFoundError, UnavailableError
@@ -27,9 +27,7 @@ from muster._training.upload import upload
 Array = TypeVar("Array")
 Progress = Callable[[int, int], object]
 
-DEFAULT_TIMEOUT = 60.0
 LOAD_TIMEOUT = 6 * 3600.0
-CONNECT_TIMEOUT = 10.0
 _PATIENCE = 600.0
 _RETRY_SECONDS = 0.1
 _HOST_NAME_LENGTH = 40

@@ -16,10 +16,9 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from muster import _wire
-from muster._channel import Channel
+from muster._channel import Channel, check_process
 from muster._errors import MusterError, UnavailableError, error_for
 from muster._parts import COORDINATOR, Call, Part, Schedule
-from muster._stream import check_process
 
 _DEFAULT_JOB_TIMEOUT = 300
 _GRACE_SECONDS = 5  # the server's own verdict names the missing rank, so it should come first

@@ -11,10 +11,9 @@ from typing import Any
 
 import grpc
 
-from muster._channel import Channel
+from muster._channel import Channel, check_process
 from muster._errors import (
     DeadlineExceededError,
-    FailedPreconditionError,
     MusterError,
     UnavailableError,
     error_for,
@@ -24,14 +23,6 @@ from muster._exec import Request, serialize_cancel
 _JOIN_SECONDS = 5
 _RECONNECT_SECONDS = 20
 _RETRY_SECONDS = 0.1
-
-
-def check_process(opener: int) -> None:
-    if os.getpid() != opener:
-        raise FailedPreconditionError(
-            "a connection does not survive fork(): start processes with the 'spawn' method, "
-            "and connect in each"
-        )
 
 
 class Pending:

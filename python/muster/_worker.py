@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from muster import _arrays, _credentials, _wire
-from muster._channel import check_timeout, dial
-from muster._cluster import DEFAULT_TIMEOUT, LOAD_TIMEOUT, remote_path
+from muster._channel import DEFAULT_TIMEOUT, check_timeout, dial
+from muster._cluster import LOAD_TIMEOUT, remote_path
 from muster._credentials import StrPath
 from muster._errors import FailedPreconditionError, InvalidArgumentError
 from muster._exec import Request, check_index

@@ -9,11 +9,10 @@ import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from muster import _wire
-from muster._channel import check_timeout
-from muster._cluster import DEFAULT_TIMEOUT, Cluster
+from muster._channel import DEFAULT_TIMEOUT, check_timeout
 from muster._credentials import StrPath
 from muster._errors import (
     DeadlineExceededError,
@@ -26,6 +25,9 @@ from muster._groups.errors import GroupStateError, MemberError, WorkerIndexError
 from muster._groups.line import Line
 from muster._groups.mailbox import Mailbox
 from muster._groups.reservation import PlacementGroup
+
+if TYPE_CHECKING:
+    from muster._cluster import Cluster
 
 T = TypeVar("T")
 # A string names a method of the group's actor_cls.
@@ -60,7 +62,7 @@ class _Method:
     name: str
 
     def remote(self, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self.line.call([self.box], program.call(self.name, args, kwargs))[0]
+        return self.line.call_async([self.box], program.call(self.name, args, kwargs))[0]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.remote(*args, **kwargs).result()
@@ -126,7 +128,7 @@ class WorkerGroup:
         working_dir: StrPath | None = None,
         excludes: Collection[str] = (),
         job: bool = False,
-        cluster: Cluster | None = None,
+        cluster: "Cluster | None" = None,
     ) -> None:
         self.num_workers = terms.check_count(num_workers)
         reserved = placement_group if isinstance(placement_group, PlacementGroup) else None
@@ -151,7 +153,9 @@ class WorkerGroup:
         self._shipment = ship.pack(folder, patterns) if folder else None
         self._preparation = program.preparation(folder)
         self._reserved = reserved  # kept, or it might be collected
-        self._model = reserved._channel if reserved else terms.find_cluster(cluster)
+        self._channel = cluster._connection.channel if cluster else None
+        if reserved:
+            self._channel = reserved._channel
 
         self._changing = threading.RLock()
         self._line: Line | None = None
@@ -180,7 +184,8 @@ class WorkerGroup:
             if self.workers:
                 raise GroupStateError("the group has been started already: call shutdown first")
             self.shutdown()
-            self._line = Line(terms.open_beside(self._model), self._settings)
+            self._channel = terms.open_beside(self._channel)
+            self._line = Line(self._channel, self._settings)
             self._abandon = weakref.finalize(self, self._line.abandon)
             self._settings.restarts += 1
             try:
@@ -234,11 +239,11 @@ class WorkerGroup:
             line.post(boxes, self._shipment)
         line.post(boxes, program.SOURCE)
         try:
-            gather(line.call(boxes, self._preparation))
+            line.call(boxes, self._preparation)
         except MemberError as error:
             where = f"rank {error.rank} (pid {error.pid} on {error.hostname})"
             raise FailedPreconditionError(f"{where} cannot run functions: {error.cause}") from None
-        gather(line.call(boxes, self._construction))
+        line.call(boxes, self._construction)
 
     def remove_workers(self, worker_indexes: Iterable[int], patience_s: float = 5) -> None:
         """Ends these members as a shutdown would. The others keep their order."""
@@ -261,28 +266,32 @@ class WorkerGroup:
     def execute(self, func: Target[T], *args: Any, **kwargs: Any) -> list[T]:
         """Runs `func` on every member, and returns the results in their order. The first failure
         is raised at once, as a MemberError or a MemberDiedError."""
-        return gather(self.execute_async(func, *args, **kwargs))
+        return self._running().call(self._boxes(), self._frame(func, args, kwargs))
 
     def execute_async(self, func: Target[T], *args: Any, **kwargs: Any) -> list[Future[T]]:
         """Each member runs its calls in the order that they were made, and at most once."""
-        line, workers = self._running(), self.workers
-        if not workers:
-            raise GroupStateError("the group has no workers: call add_workers or start")
-        return line.call([w.actor._box for w in workers], self._frame(func, args, kwargs))
+        return self._running().call_async(self._boxes(), self._frame(func, args, kwargs))
 
     def execute_single(self, worker_index: int, func: Target[T], *args: Any, **kwargs: Any) -> T:
-        return self.execute_single_async(worker_index, func, *args, **kwargs).result()
+        line, worker = self._running(), _pick(self.workers, worker_index)
+        result: T = line.call([worker.actor._box], self._frame(func, args, kwargs))[0]
+        return result
 
     def execute_single_async(
         self, worker_index: int, func: Target[T], *args: Any, **kwargs: Any
     ) -> Future[T]:
         line, worker = self._running(), _pick(self.workers, worker_index)
-        return line.call([worker.actor._box], self._frame(func, args, kwargs))[0]
+        return line.call_async([worker.actor._box], self._frame(func, args, kwargs))[0]
 
     def _running(self) -> Line:
         if not (line := self._line):
             raise GroupStateError("the group has been shut down: call start first")
         return line
+
+    def _boxes(self) -> list[Mailbox]:
+        if not (workers := self.workers):
+            raise GroupStateError("the group has no workers: call add_workers or start")
+        return [worker.actor._box for worker in workers]
 
     def _frame(self, func: Target[Any], args: Any, kwargs: Any) -> memoryview:
         if not callable(func) and not (isinstance(func, str) and self._has_actor):

@@ -6,21 +6,21 @@ import os
 import pickle
 import queue
 import threading
-from collections.abc import Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import grpc
 from grpc import StatusCode
 
 from muster import _wire
-from muster._channel import Channel
+from muster._channel import Channel, check_process
 from muster._errors import MusterError, UnavailableError, error_for
 from muster._groups import terms
+from muster._groups.calls import AwaitedCall, Call, CallFuture
 from muster._groups.echo import Echo
 from muster._groups.errors import MemberDiedError, read_failure
 from muster._groups.mailbox import Mailbox, take_chunks
-from muster._stream import check_process
 
 _JOIN_SECONDS = 5
 
@@ -34,33 +34,34 @@ def _death(box: Mailbox, message: str, exit_status: int = -1) -> MemberDiedError
     return error
 
 
-def _settle(box: Mailbox, future: Future[Any], succeeded: bool, body: bytearray) -> None:
+def _settle(box: Mailbox, call: Call, succeeded: bool, body: bytearray) -> None:
     try:
         if not succeeded:
             raise read_failure(body, box.rank, box.member.host_name, box.member.pid)
         result = pickle.loads(body)
     except BaseException as error:
-        future.set_exception(error.with_traceback(None))
+        call.set_exception(error.with_traceback(None))
     else:
-        future.set_result(result)
+        call.set_result(result)
 
 
 class Line:
     """Safe from any thread. Takes `channel`. Its own thread prints the members' output and settles
-    the futures, with no lock held; it does not refer to the group, so that can be collected."""
+    the calls, with no lock held; it does not refer to the group, so that can be collected."""
 
     def __init__(self, channel: Channel, settings: Any) -> None:
         self._channel = channel
         self._process = os.getpid()
-        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[MusterError | None] = queue.SimpleQueue()
         self._echoes = {"output": Echo("stdout"), "errors": Echo("stderr")}
+        self._callbacks = ThreadPoolExecutor(1, "muster-callbacks")
         self._lock = threading.Lock()
         self._boxes: dict[int, Mailbox] = {}  # by key, in the order of their ranks
         self._cut: MusterError | None = None
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._outbox.put(_Request(settings=settings).SerializeToString())
         requests = iter(self._outbox.get, None)
-        self._call = channel.start("Coordinator/RunGroup", requests, None, "stream_stream")
+        self._stream = channel.start("Coordinator/RunGroup", requests, None, "stream_stream")
         self._reader = threading.Thread(target=self._read, name="muster-group", daemon=True)
         _LINES.add(self)
         self._reader.start()
@@ -73,7 +74,7 @@ class Line:
         if os.getpid() != self._process:
             return  # the group is the parent's
         self._end(error_for(StatusCode.CANCELLED, "the group has been shut down"))
-        self._call.cancel()
+        self._stream.cancel()
         if threading.current_thread() is not self._reader:
             self._reader.join(_JOIN_SECONDS)
 
@@ -99,21 +100,27 @@ class Line:
                     box.letters.append((frames, False))
             self._send()
 
-    def call(self, boxes: Iterable[Mailbox], frame: memoryview) -> list[Future[Any]]:
+    def _begin(self, boxes: Sequence[Mailbox], frame: memoryview, calls: Sequence[Call]) -> None:
         check_process(self._process)
-        futures = []
         with self._lock:
-            for box in boxes:
-                future: Future[Any] = Future()
-                future.set_running_or_notify_cancel()  # so it cannot be cancelled
-                futures.append(future)
+            for box, call in zip(boxes, calls, strict=True):
                 if box.end:
-                    future.set_exception(copy.copy(box.end))
+                    call.set_exception(copy.copy(box.end))
                 else:
                     box.letters.append((frame, True))
-                    box.futures.append(future)
+                    box.calls.append(call)
             self._send()
+
+    def call_async(self, boxes: Sequence[Mailbox], frame: memoryview) -> list[Future[Any]]:
+        futures: list[Future[Any]] = [CallFuture(self._callbacks) for _ in boxes]
+        self._begin(boxes, frame, futures)
         return futures
+
+    def call(self, boxes: Sequence[Mailbox], frame: memoryview) -> list[Any]:
+        """Their results, or the first failure as soon as there is one."""
+        calls = AwaitedCall.several(len(boxes))
+        self._begin(boxes, frame, calls)
+        return AwaitedCall.results(calls)
 
     def _send(self) -> None:
         for keys, data in take_chunks(self._boxes.values()):
@@ -126,8 +133,8 @@ class Line:
         with self._lock:
             orphans = box.close(reason)
             self._send()  # to those that waited for it
-        for future in orphans:
-            future.set_exception(copy.copy(reason))
+        for call in orphans:
+            call.set_exception(copy.copy(reason))
 
     def _end(self, reason: MusterError) -> None:
         with self._lock:
@@ -140,7 +147,9 @@ class Line:
     def _take_roll(self, roll: Any) -> None:
         with self._lock:
             old = self._boxes
-            self._boxes = {m.key: old.pop(m.key, None) or Mailbox(m) for m in roll.members}
+            self._boxes = {
+                m.key: old.pop(m.key) if m.key in old else Mailbox(m) for m in roll.members
+            }
             for rank, box in enumerate(self._boxes.values()):
                 box.rank = rank
         for box in old.values():
@@ -150,7 +159,7 @@ class Line:
         )
 
     def _take_answers(self, box: Mailbox, data: bytes) -> None:
-        answers: list[tuple[Future[Any], bool, bytearray]] = []
+        answers: list[tuple[Call, bool, bytearray]] = []
         try:
             with self._lock:
                 answers.extend(() if box.end else box.receive(data))
@@ -174,9 +183,9 @@ class Line:
             self._close_box(box, _death(box, report.end.message, report.end.exit_status))
 
     def _read(self) -> None:
-        reason: MusterError = UnavailableError(f"{self._channel.peer} ended the group")
+        reason: MusterError = UnavailableError("it said no more")
         try:
-            for event in self._call:
+            for event in self._stream:
                 news = event.WhichOneof("news")
                 if news == "report":
                     self._take_report(event.report)
@@ -187,6 +196,8 @@ class Line:
         except grpc.RpcError as error:
             reason = self._channel.explain(error, 0)
         finally:
+            if isinstance(reason, UnavailableError):
+                reason = UnavailableError(f"the group has lost the coordinator: {reason.message}")
             self._end(reason)
             self._outbox.put(None)
             self._channel.close()

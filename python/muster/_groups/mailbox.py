@@ -2,10 +2,10 @@
 
 from collections import deque
 from collections.abc import Collection, Iterator
-from concurrent.futures import Future
 from typing import Any
 
 from muster._errors import MusterError
+from muster._groups.calls import Call
 from muster._groups.member import FAILURE, HEADER, RESULT
 
 CHUNK = 256 << 10
@@ -24,19 +24,19 @@ class Mailbox:
         self.offset = 0  # in the first
         self.untaken = 0  # bytes that were sent
         self.unanswered = 0  # calls that were sent whole
-        self.futures: deque[Future[Any]] = deque()
+        self.calls: deque[Call] = deque()
         self._incoming = bytearray()
 
-    def close(self, reason: MusterError) -> list[Future[Any]]:
+    def close(self, reason: MusterError) -> list[Call]:
         """Returns the calls that will now never be answered."""
         self.end = self.end or reason
-        orphans = list(self.futures)
+        orphans = list(self.calls)
         self.letters.clear()
-        self.futures.clear()
+        self.calls.clear()
         self._incoming = bytearray()
         return orphans
 
-    def receive(self, data: bytes) -> Iterator[tuple[Future[Any], bool, bytearray]]:
+    def receive(self, data: bytes) -> Iterator[tuple[Call, bool, bytearray]]:
         """The calls that `data` completes: whether each succeeded, and the body of its answer.
         Raises ValueError if it is not an answer."""
         incoming = self._incoming
@@ -52,7 +52,7 @@ class Mailbox:
             del body[end:], body[: HEADER.size]  # in place, as it may be large
             self._incoming = incoming
             self.unanswered -= 1
-            yield self.futures.popleft(), kind == RESULT, body
+            yield self.calls.popleft(), kind == RESULT, body
 
     def _advance(self, size: int) -> None:
         self.untaken += size

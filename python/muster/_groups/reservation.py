@@ -4,13 +4,16 @@ import contextlib
 import os
 import weakref
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import grpc
 
-from muster._channel import Channel, check_timeout
-from muster._cluster import DEFAULT_TIMEOUT, Cluster
+from muster._channel import DEFAULT_TIMEOUT, Channel, check_timeout
 from muster._errors import UnavailableError
 from muster._groups import terms
+
+if TYPE_CHECKING:
+    from muster._cluster import Cluster
 
 
 def _release(channel: Channel, call: object, process: int) -> None:
@@ -34,13 +37,13 @@ class PlacementGroup:
         placement: str = "pack",
         *,
         timeout: float = DEFAULT_TIMEOUT,
-        cluster: Cluster | None = None,
+        cluster: "Cluster | None" = None,
     ) -> None:
         self.num_workers = terms.check_count(num_workers)
         self.resources_per_worker = terms.check_resources(resources_per_worker)
         wish = terms.slot_fields(self.resources_per_worker, placement)
         wish.update(slots=self.num_workers, timeout_seconds=check_timeout(timeout))
-        self._channel = terms.open_beside(terms.find_cluster(cluster))
+        self._channel = terms.open_beside(cluster._connection.channel if cluster else None)
         call = self._channel.start("Coordinator/Reserve", wish, None, "unary_stream")
         self._release = weakref.finalize(self, _release, self._channel, call, os.getpid())
         with contextlib.ExitStack() as unless_granted:

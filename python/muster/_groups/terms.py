@@ -6,8 +6,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from muster import _cluster
-from muster._channel import Channel
+from muster import _credentials
+from muster._channel import CONNECT_TIMEOUT, Channel, dial
 from muster._errors import InvalidArgumentError
 
 MAX_WORKERS = 1024
@@ -52,20 +52,15 @@ def slot_fields(resources: Mapping[str, float], placement: str) -> dict[str, Any
     }
 
 
-def find_cluster(cluster: _cluster.Cluster | None) -> Channel:
-    """The way to the coordinator, for `open_beside` alone."""
-    if cluster:
-        return cluster._connection.channel
-    with _cluster.connect() as own:
-        return own._connection.channel
-
-
-def open_beside(model: Channel) -> Channel:
-    """A live connection of its own, so that what hangs on it ends with nothing else."""
+def open_beside(model: Channel | None) -> Channel:
+    """A live connection of its own, so that what hangs on it ends with nothing else. With no model
+    it goes where `connect()` would."""
+    if not model:
+        return dial(_credentials.find(None, None, None), CONNECT_TIMEOUT)
     channel = model.beside()
     channel.patient = True
     try:
-        channel.reach(_cluster.CONNECT_TIMEOUT)
+        channel.reach(CONNECT_TIMEOUT)
     except BaseException:
         channel.close()
         raise

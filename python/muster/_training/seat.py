@@ -16,9 +16,8 @@ import grpc
 from grpc import StatusCode
 
 from muster import _wire
-from muster._channel import Channel
+from muster._channel import Channel, check_process
 from muster._errors import DeadlineExceededError, MusterError, UnavailableError, error_for
-from muster._stream import check_process
 
 Result = TypeVar("Result")
 
