@@ -25,7 +25,7 @@ struct mu_communicator {
     mu_feed *workers;
     size_t worker_count;
 
-    mu_list transfers; /* the unfinished, in order */
+    mu_list contributions; /* the unfinished, in order */
     uint64_t next_sequence;
     uint64_t replies;
     mu_status failure;
@@ -45,10 +45,10 @@ static void on_failed(mu_sender *sender, mu_status failure) {
     fail_if(MU_OWNER(sender, mu_communicator, sender), failure);
 }
 
-static mu_feed *feed_for(mu_communicator *self, const mu_transfer *transfer, uint64_t part) {
+static mu_feed *feed_for(mu_communicator *self, const mu_contribution *contribution, uint64_t part) {
     if (part == 0 || self->worker_count == 0)
         return &self->coordinator;
-    return &self->workers[(transfer->sequence + part) % self->worker_count];
+    return &self->workers[(contribution->sequence + part) % self->worker_count];
 }
 
 static bool awaits_reducers(const mu_communicator *self) {
@@ -58,15 +58,15 @@ static bool awaits_reducers(const mu_communicator *self) {
 
 /* Every rank sends in the same order, so none waits on a part that another is holding back. */
 static mu_status send_parts(mu_communicator *self) {
-    MU_LIST_EACH (at, &self->transfers) {
-        mu_transfer *transfer = MU_OWNER(at, mu_transfer, link);
-        for (; transfer->sent < transfer->parts; transfer->sent++) {
-            mu_feed *feed = feed_for(self, transfer, transfer->sent);
+    MU_LIST_EACH (at, &self->contributions) {
+        mu_contribution *contribution = MU_OWNER(at, mu_contribution, link);
+        for (; contribution->sent < contribution->parts; contribution->sent++) {
+            mu_feed *feed = feed_for(self, contribution, contribution->sent);
             if (!mu_feed_has_room(feed) || awaits_reducers(self))
                 return MU_OK;
-            MU_TRY(mu_feed_send(feed, transfer, transfer->sent));
+            MU_TRY(mu_feed_send(feed, contribution, contribution->sent));
         }
-        if (!transfer->sized)
+        if (!contribution->sized)
             return MU_OK;
     }
     for (size_t i = 0; i <= self->worker_count; i++)
@@ -90,20 +90,20 @@ static mu_status enter_session(mu_communicator *self, const mu_collective_reply 
     return MU_OK;
 }
 
-static mu_status take_reply(mu_communicator *self, mu_transfer *transfer,
+static mu_status take_reply(mu_communicator *self, mu_contribution *contribution,
                             const mu_collective_reply *reply) {
     MU_TRY(self->failure);
     if (self->replies++ == 0)
         MU_TRY(enter_session(self, reply));
-    MU_TRY(mu_transfer_absorb(transfer, reply));
-    if (mu_transfer_is_done(transfer))
-        mu_transfer_destroy(transfer);
+    MU_TRY(mu_contribution_absorb(contribution, reply));
+    if (mu_contribution_is_done(contribution))
+        mu_contribution_destroy(contribution);
     return send_parts(self);
 }
 
-static void on_replied(mu_sender *sender, mu_transfer *transfer, const mu_collective_reply *reply) {
+static void on_replied(mu_sender *sender, mu_contribution *contribution, const mu_collective_reply *reply) {
     mu_communicator *self = MU_OWNER(sender, mu_communicator, sender);
-    fail_if(self, take_reply(self, transfer, reply));
+    fail_if(self, take_reply(self, contribution, reply));
 }
 
 static mu_status join(mu_cluster *cluster, const char *job, uint32_t rank, mu_pb_job_terms **out) {
@@ -130,7 +130,7 @@ mu_status mu_communicator_open(mu_cluster *cluster, const char *job, uint32_t ra
     MU_SCOPED(mu_communicator_drop) mu_communicator *self = NULL;
     MU_TRY(MU_NEW(self));
     pthread_mutex_init(&self->lock, NULL);
-    mu_list_init(&self->transfers);
+    mu_list_init(&self->contributions);
     mu_sender *sender = &self->sender;
     *sender = (mu_sender){.connection = &cluster->connection,
                           .request.piece.rank = rank,
@@ -165,8 +165,8 @@ void mu_communicator_close(mu_communicator *communicator) {
     if (!communicator)
         return;
     leave(communicator);
-    MU_LIST_EACH (at, &communicator->transfers)
-        mu_transfer_destroy(MU_OWNER(at, mu_transfer, link));
+    MU_LIST_EACH (at, &communicator->contributions)
+        mu_contribution_destroy(MU_OWNER(at, mu_contribution, link));
     mu_engine_drop(&communicator->sender.engine);
     mu_blob_release(communicator->sender.request.ticket);
     free(communicator->workers);
@@ -190,19 +190,19 @@ mu_status mu_collective_start(mu_communicator *communicator, const mu_collective
     MU_TRY(mu_read_sized(call, &known, sizeof known));
     MU_LOCKED(&communicator->lock);
     MU_TRY(communicator->failure);
-    mu_transfer *transfer = NULL;
-    MU_TRY(mu_transfer_create(&known, communicator->terms, mu_communicator_rank(communicator),
-                              communicator->next_sequence, &transfer));
-    mu_list_append(&communicator->transfers, &transfer->link);
+    mu_contribution *contribution = NULL;
+    MU_TRY(mu_contribution_create(&known, communicator->terms, mu_communicator_rank(communicator),
+                              communicator->next_sequence, &contribution));
+    mu_list_append(&communicator->contributions, &contribution->link);
     *number = communicator->next_sequence++;
     fail_if(communicator, send_parts(communicator));
     return MU_OK;
 }
 
 static bool is_unfinished(const mu_communicator *self, uint64_t number) {
-    MU_LIST_EACH (at, &self->transfers)
-        if (MU_OWNER(at, mu_transfer, link)->sequence >= number)
-            return MU_OWNER(at, mu_transfer, link)->sequence == number;
+    MU_LIST_EACH (at, &self->contributions)
+        if (MU_OWNER(at, mu_contribution, link)->sequence >= number)
+            return MU_OWNER(at, mu_contribution, link)->sequence == number;
     return false;
 }
 

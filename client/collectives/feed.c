@@ -8,7 +8,7 @@
 #define WORTH_ACKNOWLEDGING (64 * MU_KIB)
 
 static mu_position position_of(const struct mu_unanswered *waiting) {
-    return (mu_position){waiting->transfer->sequence, waiting->part};
+    return (mu_position){waiting->contribution->sequence, waiting->part};
 }
 
 static mu_collective_request request_for(mu_feed *feed) {
@@ -22,7 +22,7 @@ static mu_collective_request request_for(mu_feed *feed) {
 
 static mu_status transmit(mu_feed *feed, const struct mu_unanswered *waiting) {
     mu_collective_request request = request_for(feed);
-    MU_TRY(mu_transfer_cut(waiting->transfer, waiting->part, &request.piece));
+    MU_TRY(mu_contribution_cut(waiting->contribution, waiting->part, &request.piece));
     MU_SCOPED(mu_blob_drop) mu_blob *data = request.piece.data;
     return mu_call_send(feed->stream, &request);
 }
@@ -61,10 +61,10 @@ static void on_stream(void *context, mu_status status, const mu_collective_reply
     for (size_t i = 0; i < feed->count; i++) {
         struct mu_unanswered *waiting = &feed->unanswered[i];
         if (mu_position_equal(position_of(waiting), reply->at)) {
-            mu_transfer *transfer = waiting->transfer;
+            mu_contribution *contribution = waiting->contribution;
             memmove(waiting, waiting + 1, (--feed->count - i) * sizeof *waiting);
             feed->unacknowledged_bytes += mu_unread_size(reply->received);
-            feed->sender->replied(feed->sender, transfer, reply);
+            feed->sender->replied(feed->sender, contribution, reply);
             return;
         }
     }
@@ -99,10 +99,10 @@ void mu_feed_close(mu_feed *feed) {
     disconnect(feed);
 }
 
-mu_status mu_feed_send(mu_feed *feed, mu_transfer *transfer, uint64_t part) {
+mu_status mu_feed_send(mu_feed *feed, mu_contribution *contribution, uint64_t part) {
     struct mu_unanswered *added = &feed->unanswered[feed->count++];
-    *added = (struct mu_unanswered){transfer, part};
-    feed->passed = (mu_position){transfer->sequence, part + 1};
+    *added = (struct mu_unanswered){contribution, part};
+    feed->passed = (mu_position){contribution->sequence, part + 1};
     if (feed->stream)
         return transmit(feed, added);
     return mu_list_is_linked(&feed->retry.link) ? MU_OK : connect_and_send(feed);

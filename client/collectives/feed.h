@@ -4,7 +4,7 @@
 #define MU_CLIENT_COLLECTIVES_FEED_H
 
 #include "base/backoff.h"
-#include "client/collectives/transfer.h"
+#include "client/collectives/contribution.h"
 #include "client/connection.h"
 #include "rpc/call.h"
 
@@ -20,7 +20,7 @@ typedef struct mu_sender {
     size_t window;
 
     /* Each part's reply comes once. Neither callback may close a feed. */
-    void (*replied)(struct mu_sender *sender, mu_transfer *transfer,
+    void (*replied)(struct mu_sender *sender, mu_contribution *contribution,
                     const mu_collective_reply *reply);
     void (*failed)(struct mu_sender *sender, mu_status failure);
 } mu_sender;
@@ -35,7 +35,7 @@ typedef struct mu_feed {
     mu_status trouble; /* why the last stream ended, until another brings a reply */
 
     struct mu_unanswered {
-        mu_transfer *transfer;
+        mu_contribution *contribution;
         uint64_t part;
     } unanswered[MU_WIDEST_WINDOW]; /* in order */
     size_t count;
@@ -52,8 +52,8 @@ static inline bool mu_feed_has_room(const mu_feed *feed) {
     return feed->count < feed->sender->window;
 }
 
-/* It must have room. `transfer` must live until the part's reply, or until the feed leaves. */
-MU_MUST_USE mu_status mu_feed_send(mu_feed *feed, mu_transfer *transfer, uint64_t part);
+/* It must have room. `contribution` must live until the part's reply, or until the feed leaves. */
+MU_MUST_USE mu_status mu_feed_send(mu_feed *feed, mu_contribution *contribution, uint64_t part);
 
 /* For a feed that may now lie idle: lets the server free the results that it keeps. */
 MU_MUST_USE mu_status mu_feed_acknowledge(mu_feed *feed);

@@ -1,7 +1,7 @@
 /* Real clients' rules against a real job's, over connections that delay and break at random. */
 #include <string.h>
 
-#include "client/collectives/transfer.h"
+#include "client/collectives/contribution.h"
 #include "collectives/rig.h"
 #include "rpc/core.h"
 
@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct flight {
-    mu_transfer *transfer;
+    mu_contribution *contribution;
     uint64_t part;
     caller *at_server; /* NULL while it is on the wire */
 } flight;
@@ -27,7 +27,7 @@ typedef struct member {
     float inputs[CALLS][MOST_VALUES];
     float outputs[CALLS][MOST_RANKS * MOST_VALUES];
     void *gathered[CALLS];
-    mu_transfer *transfers[CALLS];
+    mu_contribution *contributions[CALLS];
     flight flights[WINDOW];
     size_t flying;
 } member;
@@ -63,16 +63,16 @@ static void plan_call(world *self, size_t index, const mu_pb_job_terms *terms) {
         own.gathered = &each->gathered[index];
         each->rank = rank;
         each->counts[index] = own.count;
-        assert_ok(mu_transfer_create(&own, terms, rank, index, &each->transfers[index]));
+        assert_ok(mu_contribution_create(&own, terms, rank, index, &each->contributions[index]));
     }
 }
 
 static void launch(member *sender) {
     for (size_t i = 0; i < CALLS; i++) {
-        mu_transfer *transfer = sender->transfers[i];
-        while (transfer->sent < transfer->parts && sender->flying < WINDOW)
-            sender->flights[sender->flying++] = (flight){transfer, transfer->sent++, NULL};
-        if (transfer->sent < transfer->parts || !transfer->sized)
+        mu_contribution *contribution = sender->contributions[i];
+        while (contribution->sent < contribution->parts && sender->flying < WINDOW)
+            sender->flights[sender->flying++] = (flight){contribution, contribution->sent++, NULL};
+        if (contribution->sent < contribution->parts || !contribution->sized)
             return;
     }
 }
@@ -85,8 +85,8 @@ static void deliver_request(world *self, member *sender) {
         mu_piece piece = {.rank = sender->rank,
                           .client = sender->rank + 1,
                           .session = sender->session,
-                          .acknowledged = {oldest->transfer->sequence, oldest->part}};
-        assert_ok(mu_transfer_cut(next->transfer, next->part, &piece));
+                          .acknowledged = {oldest->contribution->sequence, oldest->part}};
+        assert_ok(mu_contribution_cut(next->contribution, next->part, &piece));
         next->at_server = rig_send(&self->server, piece);
         return;
     }
@@ -106,7 +106,7 @@ static void deliver_reply(member *receiver, size_t index) {
         &(mu_collective_reply){.at = answer->at, .data = answer->result, .sizes = answer->sizes},
         &bytes));
     assert_ok(codec->decode(codec, bytes, &reply));
-    assert_ok(mu_transfer_absorb(landing->transfer, reply));
+    assert_ok(mu_contribution_absorb(landing->contribution, reply));
     codec->release(reply);
     memmove(landing, landing + 1, (--receiver->flying - index) * sizeof *landing);
 }
@@ -157,11 +157,11 @@ static void check_call(world *self, size_t index) {
     size_t count = expect(self, index, expected);
     for (uint32_t rank = 0; rank < self->size; rank++) {
         member *each = &self->members[rank];
-        assert_true(mu_transfer_is_done(each->transfers[index]));
+        assert_true(mu_contribution_is_done(each->contributions[index]));
         assert_memory_equal(each->gathered[index] ? each->gathered[index] : each->outputs[index],
                             expected, count * sizeof *expected);
         free(each->gathered[index]);
-        mu_transfer_destroy(each->transfers[index]);
+        mu_contribution_destroy(each->contributions[index]);
     }
 }
 
