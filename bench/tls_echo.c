@@ -78,6 +78,8 @@ static bool serve_bulk(const tls_echo *end) {
     for (size_t at = 0; at < end->bulk; at += sizeof bytes)
         if (!read_all(end->tls, bytes, MU_MIN(sizeof bytes, end->bulk - at)))
             return false;
+    if (end->sink)
+        return write_all(end->tls, bytes, 1);
     for (size_t at = 0; at < end->bulk; at += sizeof bytes)
         if (!write_all(end->tls, bytes, MU_MIN(sizeof bytes, end->bulk - at)))
             return false;
@@ -120,6 +122,11 @@ mu_status tls_echo_start_bulk(const char *credentials, size_t size, tls_echo *ou
     return start(credentials, out);
 }
 
+mu_status tls_echo_start_sink(const char *credentials, size_t size, tls_echo *out) {
+    *out = (tls_echo){.bulk = size, .sink = true};
+    return start(credentials, out);
+}
+
 void tls_echo_stop(tls_echo *echo) {
     if (echo->server > 0) {
         kill(echo->server, SIGKILL);
@@ -140,6 +147,15 @@ mu_status tls_echo_round_trip(void *echo) {
 
 mu_status tls_echo_exchange(const tls_echo *echo, const void *input, void *output) {
     if (!write_all(echo->tls, input, echo->bulk) || !read_all(echo->tls, output, echo->bulk))
+        return MU_ERROR(MU_UNAVAILABLE, "the echo broke off");
+    return MU_OK;
+}
+
+mu_status tls_echo_pour(const tls_echo *echo, const void *input, size_t size) {
+    bool flowing = true;
+    for (size_t at = 0; flowing && at < echo->bulk; at += size)
+        flowing = write_all(echo->tls, input, size);
+    if (!flowing || !read_all(echo->tls, &(char){0}, 1))
         return MU_ERROR(MU_UNAVAILABLE, "the echo broke off");
     return MU_OK;
 }

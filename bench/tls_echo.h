@@ -16,6 +16,7 @@ typedef struct tls_echo {
     pid_t server;
     bool polling;
     size_t bulk;
+    bool sink;
 } tls_echo;
 
 /* Forks, so it must come before gRPC starts. `credentials` is a folder with cert.pem and key.pem.
@@ -24,6 +25,9 @@ MU_MUST_USE mu_status tls_echo_start(const char *credentials, bool polling, tls_
 
 /* Likewise, for tls_echo_exchange of `size` bytes. The server keeps none of them. */
 MU_MUST_USE mu_status tls_echo_start_bulk(const char *credentials, size_t size, tls_echo *out);
+
+/* Likewise, for tls_echo_pour of `size` bytes in all. */
+MU_MUST_USE mu_status tls_echo_start_sink(const char *credentials, size_t size, tls_echo *out);
 void tls_echo_stop(tls_echo *echo);
 
 /* Sends ECHO_BYTES, and receives them again. */
@@ -31,5 +35,8 @@ MU_MUST_USE mu_status tls_echo_round_trip(void *echo);
 
 /* Sends `input`, and then receives as many bytes in `output`. */
 MU_MUST_USE mu_status tls_echo_exchange(const tls_echo *echo, const void *input, void *output);
+
+/* Sends `input` over and over, and waits to hear that all has been read. */
+MU_MUST_USE mu_status tls_echo_pour(const tls_echo *echo, const void *input, size_t size);
 
 #endif

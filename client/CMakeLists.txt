@@ -5,6 +5,10 @@ add_library(mu_client STATIC
   collectives/contribution.c
   groups/calls.c groups/echo.c groups/group.c groups/line.c groups/mailbox.c groups/program.c
   groups/reservation.c groups/resources.c groups/ship.c groups/terms.c
+  messaging/active.c messaging/backlog.c messaging/beacon.c messaging/cancel.c messaging/dialler.c
+  messaging/endpoint.c messaging/helm.c messaging/inflow.c messaging/listener.c messaging/matcher.c
+  messaging/messenger.c messaging/outflow.c messaging/passport.c messaging/progress.c
+  messaging/submit.c messaging/transfer.c messaging/wire.c
   training/compressor.c training/layout_message.c training/liaison.c training/pull.c
   training/push.c training/replica.c training/report.c training/round_config.c training/selection.c
   training/tether.c training/trainer.c)

@@ -4,6 +4,7 @@
 
 #include <muster/collective.h>
 #include <muster/group.h>
+#include <muster/message.h>
 #include <muster/trainer.h>
 
 #include "base/memory.h"

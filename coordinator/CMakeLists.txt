@@ -1,7 +1,7 @@
 add_library(mu_coordinator STATIC
   coordinator.c options.c serving.c tokens.c
-  collectives/collective_service.c collectives/errands.c collectives/job_service.c
-  collectives/jobs.c collectives/terms.c
+  collectives/collective_service.c collectives/directory.c collectives/errands.c
+  collectives/job_service.c collectives/jobs.c collectives/terms.c
   compat/flower.c compat/flower_arrays.c compat/flower_offer.c compat/xgboost.c
   experts/couriers.c experts/draft.c experts/drains.c experts/exec_service.c experts/extras.c
   experts/ledger.c experts/leveling.c experts/model_service.c experts/placement.c experts/planner.c

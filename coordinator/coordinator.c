@@ -118,6 +118,7 @@ static mu_status serve_experts(mu_coordinator *coordinator) {
 static mu_status serve_jobs(mu_coordinator *coordinator) {
     mu_jobs_serve(coordinator->members.server, &coordinator->jobs);
     mu_collectives_serve(coordinator->members.server, &coordinator->jobs);
+    mu_directory_serve(coordinator->members.server, &coordinator->jobs, &coordinator->directory);
     return mu_jobs_restore(&coordinator->jobs, &coordinator->members);
 }
 
@@ -206,6 +207,7 @@ void mu_coordinator_wind_down(mu_coordinator *coordinator) {
     mu_store_drop(&members->store);
     mu_roster_drop(&members->roster);
     mu_server_drop(&members->server);
+    mu_directory_close(&coordinator->directory);
     mu_fd_drop(&coordinator->state_lock);
 }
 

@@ -8,7 +8,7 @@
 #include <muster/coordinator.h>
 
 #include "base/path.h"
-#include "coordinator/collectives/jobs.h"
+#include "coordinator/collectives/directory.h"
 #include "coordinator/experts/steward.h"
 #include "coordinator/groups/groups.h"
 #include "coordinator/members/members.h"
@@ -34,6 +34,7 @@ struct mu_coordinator {
     mu_steward *steward;
     mu_library *library;
     mu_jobs jobs;
+    mu_directory directory;
     mu_groups groups;
     struct mu_runs *runs;
     mu_status saved;        /* whether they were, once it has stopped */

@@ -2,6 +2,8 @@ add_executable(example-exec exec.c)
 target_link_libraries(example-exec PRIVATE mu_client)
 add_executable(example-allreduce allreduce.c)
 target_link_libraries(example-allreduce PRIVATE mu_client)
+add_executable(example-pipeline pipeline.c)
+target_link_libraries(example-pipeline PRIVATE mu_client)
 
 find_package(ZLIB REQUIRED)
 add_executable(example-fashion

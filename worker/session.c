@@ -67,8 +67,7 @@ static void start_over_if(mu_session *session, mu_status status) {
 static mu_status learn_revocations(mu_session *session, const mu_pb_revocations *revocations) {
     if (!revocations)
         return MU_OK;
-    for (size_t i = 0; i < revocations->n_ids; i++)
-        MU_TRY(mu_gate_revoke(session->options.gate, revocations->ids[i]));
+    MU_TRY(mu_gate_learn(session->options.gate, revocations));
     session->revocations = revocations->n_ids;
     mu_server_evict(session->options.server);
     return MU_OK;

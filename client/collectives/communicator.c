@@ -45,7 +45,8 @@ static void on_failed(mu_sender *sender, mu_status failure) {
     fail_if(MU_OWNER(sender, mu_communicator, sender), failure);
 }
 
-static mu_feed *feed_for(mu_communicator *self, const mu_contribution *contribution, uint64_t part) {
+static mu_feed *feed_for(mu_communicator *self, const mu_contribution *contribution,
+                         uint64_t part) {
     if (part == 0 || self->worker_count == 0)
         return &self->coordinator;
     return &self->workers[(contribution->sequence + part) % self->worker_count];
@@ -101,7 +102,8 @@ static mu_status take_reply(mu_communicator *self, mu_contribution *contribution
     return send_parts(self);
 }
 
-static void on_replied(mu_sender *sender, mu_contribution *contribution, const mu_collective_reply *reply) {
+static void on_replied(mu_sender *sender, mu_contribution *contribution,
+                       const mu_collective_reply *reply) {
     mu_communicator *self = MU_OWNER(sender, mu_communicator, sender);
     fail_if(self, take_reply(self, contribution, reply));
 }
@@ -192,7 +194,7 @@ mu_status mu_collective_start(mu_communicator *communicator, const mu_collective
     MU_TRY(communicator->failure);
     mu_contribution *contribution = NULL;
     MU_TRY(mu_contribution_create(&known, communicator->terms, mu_communicator_rank(communicator),
-                              communicator->next_sequence, &contribution));
+                                  communicator->next_sequence, &contribution));
     mu_list_append(&communicator->contributions, &contribution->link);
     *number = communicator->next_sequence++;
     fail_if(communicator, send_parts(communicator));

@@ -17,15 +17,18 @@ static span span_of(const mu_contribution *contribution, uint64_t part, size_t s
 }
 
 static uint64_t parts_for(const mu_contribution *contribution, size_t size) {
-    return size <= contribution->head ? 1 : 2 + (size - contribution->head - 1) / contribution->step;
+    return size <= contribution->head ? 1
+                                      : 2 + (size - contribution->head - 1) / contribution->step;
 }
 
 static bool sends(const mu_contribution *contribution) {
-    return contribution->call.method != MU_BROADCAST || contribution->call.root == contribution->rank;
+    return contribution->call.method != MU_BROADCAST ||
+           contribution->call.root == contribution->rank;
 }
 
 static bool receives(const mu_contribution *contribution) {
-    return contribution->call.method != MU_BROADCAST || contribution->call.root != contribution->rank;
+    return contribution->call.method != MU_BROADCAST ||
+           contribution->call.root != contribution->rank;
 }
 
 static mu_status measure(mu_contribution *contribution) {
@@ -49,8 +52,8 @@ static mu_status measure(mu_contribution *contribution) {
     return MU_OK;
 }
 
-mu_status mu_contribution_create(const mu_collective *call, const mu_pb_job_terms *terms, uint32_t rank,
-                             uint64_t sequence, mu_contribution **out) {
+mu_status mu_contribution_create(const mu_collective *call, const mu_pb_job_terms *terms,
+                                 uint32_t rank, uint64_t sequence, mu_contribution **out) {
     bool gathers = call->method == MU_ALLGATHER || call->method == MU_ALLGATHERV;
     size_t step = gathers ? terms->gather_part_bytes : terms->part_bytes;
     MU_SCOPED(mu_contribution_drop) mu_contribution *contribution = NULL;

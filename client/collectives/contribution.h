@@ -27,8 +27,9 @@ typedef struct mu_contribution {
 
 /* Checks what must be right for the call to be sent at all. The server judges the rest, so that
  * every rank hears of it. */
-MU_MUST_USE mu_status mu_contribution_create(const mu_collective *call, const mu_pb_job_terms *terms,
-                                         uint32_t rank, uint64_t sequence, mu_contribution **out);
+MU_MUST_USE mu_status mu_contribution_create(const mu_collective *call,
+                                             const mu_pb_job_terms *terms, uint32_t rank,
+                                             uint64_t sequence, mu_contribution **out);
 
 /* Takes it out of its list. */
 void mu_contribution_destroy(mu_contribution *contribution);
@@ -36,10 +37,12 @@ MU_DEFINE_DROP(mu_contribution, mu_contribution_destroy);
 
 /* Describes the call in `piece`, with a copy of the part's data for the caller to release. A part
  * can be cut again until its result is absorbed. */
-MU_MUST_USE mu_status mu_contribution_cut(const mu_contribution *contribution, uint64_t part, mu_piece *piece);
+MU_MUST_USE mu_status mu_contribution_cut(const mu_contribution *contribution, uint64_t part,
+                                          mu_piece *piece);
 
 /* Once for each part. */
-MU_MUST_USE mu_status mu_contribution_absorb(mu_contribution *contribution, const mu_collective_reply *reply);
+MU_MUST_USE mu_status mu_contribution_absorb(mu_contribution *contribution,
+                                             const mu_collective_reply *reply);
 
 static inline bool mu_contribution_is_done(const mu_contribution *contribution) {
     return contribution->answered == contribution->parts;

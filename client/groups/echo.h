@@ -15,7 +15,7 @@ typedef struct mu_echo {
 } mu_echo;
 
 /* Suits a group's `output`. A line that comes in pieces stays whole unless another's cuts in. */
-void mu_echo_write(void *echo, uint32_t rank, int fd, const char *bytes, size_t size);
+void mu_echo_write(void *context, uint32_t rank, int fd, const char *bytes, size_t size);
 
 /* Ends the lines that are open. */
 void mu_echo_finish(mu_echo *echo);

@@ -61,4 +61,11 @@ static inline mu_list *mu_list_pop(mu_list *head) {
     return first;
 }
 
+/* Makes `out` the head of all that was in `head`, which is left empty. */
+static inline void mu_list_move(mu_list *head, mu_list *out) {
+    mu_list_insert_after(head, out);
+    mu_list_remove(head);
+    mu_list_init(head);
+}
+
 #endif

@@ -5,11 +5,10 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "rpc/shortcut.h"
 
 /* Between two evictions, so that strangers cannot flood the log. */
 #define LOGGED_REFUSALS 10
-
-MU_DEFINE_DROP(grpc_auth_context, grpc_auth_context_release);
 
 static mu_status find_binding(const mu_server *server, grpc_slice path, const mu_binding **out) {
     for (size_t i = 0; i < server->binding_count; i++) {
@@ -33,26 +32,6 @@ static mu_status admit_bearer(const mu_server *server, grpc_slice header, mu_ide
     return mu_gate_admit_token(server->gate, token, mu_unix_now(), caller);
 }
 
-static const char *peer_property(const grpc_auth_context *peer, const char *name) {
-    grpc_auth_property_iterator found = grpc_auth_context_find_properties_by_name(peer, name);
-    const grpc_auth_property *property = grpc_auth_property_iterator_next(&found);
-    return property ? property->value : "";
-}
-
-static mu_status admit_certificate(const mu_server *server, grpc_call *call, mu_identity *caller) {
-    MU_SCOPED(grpc_auth_context_drop)
-    grpc_auth_context *peer = grpc_call_auth_context(call);
-    const char *leaf = peer ? peer_property(peer, GRPC_X509_PEM_CERT_PROPERTY_NAME) : "";
-    if (!*leaf)
-        return MU_ERROR(MU_UNAUTHENTICATED,
-                        "no identity: present a certificate from 'muster login', or a token in the "
-                        "header '" MU_AUTHORIZATION ": " MU_BEARER "TOKEN'");
-    MU_SCOPED(mu_free_drop) char *chain = NULL;
-    MU_TRY(mu_text_format(&chain, "%s\n%s", leaf,
-                          peer_property(peer, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME)));
-    return mu_gate_admit_certificate(server->gate, chain, mu_unix_now(), caller);
-}
-
 static mu_status admit(const mu_server *server, const mu_acceptor *acceptor, mu_admission *out) {
     out->binding = acceptor->binding;
     if (!out->binding)
@@ -63,7 +42,7 @@ static mu_status admit(const mu_server *server, const mu_acceptor *acceptor, mu_
     const grpc_slice *bearer = mu_metadata_find(&acceptor->headers, MU_AUTHORIZATION);
     out->has_token = bearer != NULL;
     MU_TRY(bearer ? admit_bearer(server, *bearer, &out->caller)
-                  : admit_certificate(server, acceptor->call, &out->caller));
+                  : mu_gate_admit_call(server->gate, acceptor->call, &out->caller));
     return mu_within(mu_identity_check_access(&out->caller, method->access), "%s",
                      strrchr(method->path, '/') + 1);
 }
@@ -71,6 +50,10 @@ static mu_status admit(const mu_server *server, const mu_acceptor *acceptor, mu_
 static void serve_accepted(mu_server *server, const mu_acceptor *acceptor) {
     mu_admission admission = {.deadline = mu_time_from_grpc(acceptor->details.deadline)};
     admission.verdict = admit(server, acceptor, &admission);
+    const grpc_slice *invitation = mu_metadata_find(&acceptor->headers, MU_SHORTCUT_HEADER);
+    if (invitation)
+        mu_text_append(admission.invitation.text, sizeof admission.invitation.text, "%.*s",
+                       MU_SLICE_TEXT(*invitation));
     if (mu_failed(admission.verdict) && server->refusals++ < LOGGED_REFUSALS) {
         char *peer = grpc_call_get_peer(acceptor->call);
         mu_log_write(&server->log, MU_LOG_INFO, "refused a call from %s: %s", peer,
@@ -102,7 +85,7 @@ static void on_accepted(mu_operation *operation, bool succeeded) {
         serve_accepted(server, acceptor);
     grpc_call_details_destroy(&acceptor->details);
     grpc_metadata_array_destroy(&acceptor->headers);
-    if (!server->closing)
+    if (!server->closing && !server->deaf)
         accept_next(server, acceptor);
 }
 

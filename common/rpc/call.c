@@ -2,6 +2,7 @@
 
 #include "rpc/channel_private.h"
 #include "rpc/outbox.h"
+#include "rpc/shortcut.h"
 #include "services.h"
 
 /* One that finds the connection dead, and the two that channel.h asks for. */
@@ -26,7 +27,13 @@ struct mu_call {
 
     mu_any_function receiver;
     void *context;
+    void (*idle)(void *context);
     waiter *waiter;
+
+    /* Messages wait while an invitation is out, until it is known which way they go. */
+    int listener;
+    mu_invitation invitation;
+    mu_shortcut *shortcut;
 
     mu_operation sending;
     mu_outbox outbox;
@@ -45,38 +52,75 @@ struct mu_call {
     grpc_slice details;
 };
 
+static bool is_inviting(const mu_call *call) {
+    return call->listener >= 0;
+}
+
+static void send_by_shortcut(mu_call *call) {
+    while ((call->outgoing = mu_outbox_pop(&call->outbox))) {
+        if (!mu_shortcut_send(call->shortcut, call->outgoing, &call->sending))
+            return;
+        grpc_byte_buffer_drop(&call->outgoing);
+    }
+    if ((call->sending_over = call->last_queued))
+        mu_shortcut_finish(call->shortcut);
+}
+
+static grpc_metadata header_of(const char *key, const char *value) {
+    return (grpc_metadata){.key = grpc_slice_from_static_string(key),
+                           .value = grpc_slice_from_copied_string(value)};
+}
+
+static size_t list_headers(const mu_call *call, grpc_metadata out[static 2]) {
+    size_t count = 0;
+    if (call->channel->authorization && !call->method->access.anyone)
+        out[count++] = header_of(MU_AUTHORIZATION, call->channel->authorization);
+    if (is_inviting(call))
+        out[count++] = header_of(MU_SHORTCUT_HEADER, call->invitation.text);
+    return count;
+}
+
 static void send_next(mu_call *call) {
     if (call->sending.pending || call->sending_over || !call->channel)
         return;
+    if (call->shortcut) {
+        send_by_shortcut(call);
+        return;
+    }
     grpc_op batch[3];
     size_t count = 0;
-    grpc_metadata token = {.key = grpc_slice_from_static_string(MU_AUTHORIZATION)};
-    bool with_token =
-        !call->headers_sent && call->channel->authorization && !call->method->access.anyone;
-    if (with_token)
-        token.value = grpc_slice_from_copied_string(call->channel->authorization);
+    grpc_metadata headers[2];
+    size_t header_count = call->headers_sent ? 0 : list_headers(call, headers);
     if (!call->headers_sent)
         batch[count++] = (grpc_op){.op = GRPC_OP_SEND_INITIAL_METADATA,
-                                   .data.send_initial_metadata = {with_token, &token}};
+                                   .data.send_initial_metadata = {header_count, headers}};
     call->headers_sent = true;
-    if ((call->outgoing = mu_outbox_pop(&call->outbox)))
+    if (!is_inviting(call) && (call->outgoing = mu_outbox_pop(&call->outbox)))
         batch[count++] =
             (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
-    call->sending_over = call->last_queued && call->outbox.count == 0;
+    call->sending_over = !is_inviting(call) && call->last_queued && call->outbox.count == 0;
     if (call->sending_over)
         batch[count++] = (grpc_op){.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT};
     if (count > 0)
         mu_operation_start(call->engine, &call->sending, call->core, batch, count);
-    if (with_token)
-        grpc_slice_unref(token.value);
+    for (size_t i = 0; i < header_count; i++)
+        grpc_slice_unref(headers[i].value);
 }
 
 static void receive_next(mu_call *call, bool first) {
-    grpc_op batch[] = {
-        {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}},
-        {.op = GRPC_OP_RECV_INITIAL_METADATA, .data.recv_initial_metadata = {&call->headers}},
-    };
-    mu_operation_start(call->engine, &call->receiving, call->core, batch, first ? 2 : 1);
+    if (call->shortcut) {
+        mu_shortcut_receive(call->shortcut, &call->incoming, &call->receiving);
+        return;
+    }
+    grpc_op batch[2];
+    size_t count = 0;
+    if (!is_inviting(call))
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
+    if (first)
+        batch[count++] = (grpc_op){.op = GRPC_OP_RECV_INITIAL_METADATA,
+                                   .data.recv_initial_metadata = {&call->headers}};
+    mu_operation_start(call->engine, &call->receiving, call->core, batch, count);
 }
 
 static mu_status outcome_of(const mu_call *call) {
@@ -107,6 +151,7 @@ static void report_end(mu_call *call) {
 static void destroy(mu_call *call) {
     if (call->unary_reply)
         call->method->reply->release(call->unary_reply);
+    mu_shortcut_drop(&call->shortcut);
     mu_outbox_clear(&call->outbox);
     grpc_metadata_array_destroy(&call->headers);
     grpc_metadata_array_destroy(&call->trailers);
@@ -130,6 +175,8 @@ static void on_sent(mu_operation *operation, bool succeeded) {
     grpc_byte_buffer_destroy(MU_TAKE(call->outgoing));
     call->sending_over |= !succeeded;
     send_next(call);
+    if (call->idle && call->channel && mu_call_is_idle(call))
+        call->idle(call->context);
     settle(call);
 }
 
@@ -144,9 +191,26 @@ static mu_status deliver(mu_call *call, grpc_byte_buffer *bytes) {
     return MU_OK;
 }
 
+/* The server's headers have answered the invitation. */
+static void choose_way(mu_call *call) {
+    MU_SCOPED(mu_fd_drop) int listener = mu_fd_take(&call->listener);
+    mu_status status = MU_OK;
+    if (mu_metadata_find(&call->headers, MU_SHORTCUT_HEADER))
+        status = mu_shortcut_take(call->engine, call->core, listener, &call->invitation,
+                                  &call->shortcut);
+    if (mu_failed(status))
+        grpc_call_cancel_with_status(call->core, GRPC_STATUS_UNAVAILABLE, status.message, NULL);
+    if (call->shortcut && !call->closing.pending)
+        mu_shortcut_end(call->shortcut);
+    send_next(call);
+    receive_next(call, false);
+}
+
 static void on_received(mu_operation *operation, bool succeeded) {
     (void)succeeded;
     mu_call *call = MU_OWNER(operation, mu_call, receiving);
+    if (is_inviting(call))
+        choose_way(call);
     MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *bytes = MU_TAKE(call->incoming);
     if (bytes && call->channel) {
         mu_status status = deliver(call, bytes);
@@ -162,7 +226,10 @@ static void on_received(mu_operation *operation, bool succeeded) {
 
 static void on_closed(mu_operation *operation, bool succeeded) {
     (void)succeeded;
-    settle(MU_OWNER(operation, mu_call, closing));
+    mu_call *call = MU_OWNER(operation, mu_call, closing);
+    if (call->shortcut)
+        mu_shortcut_end(call->shortcut);
+    settle(call);
 }
 
 mu_status mu_call_start(mu_channel *channel, const mu_method *method, const void *request,
@@ -176,6 +243,7 @@ mu_status mu_call_start(mu_channel *channel, const mu_method *method, const void
         .started = mu_now(),
         .receiver = receiver,
         .context = context,
+        .listener = -1,
         .sending.done = on_sent,
         .last_queued = !method->client_streams,
         .receiving.done = on_received,
@@ -187,6 +255,10 @@ mu_status mu_call_start(mu_channel *channel, const mu_method *method, const void
         MU_TRY(mu_outbox_push(&created->outbox, method->request, request));
 
     mu_call *call = MU_TAKE(created);
+    /* A call that cannot invite goes over TLS. */
+    if (method->shortcut && !channel->target.tls_only && mu_handover_is_allowed() &&
+        mu_failed(mu_handover_invite(&call->invitation, &call->listener)))
+        call->listener = -1;
     channel->used = true;
     mu_list_append(&channel->calls, &call->link);
     call->core = grpc_channel_create_call(channel->core, NULL, 0, mu_engine_queue(call->engine),
@@ -210,6 +282,22 @@ mu_status mu_call_send(mu_call *call, const void *request) {
 
 size_t mu_call_backlog(const mu_call *call) {
     return call->outbox.bytes;
+}
+
+bool mu_call_is_idle(const mu_call *call) {
+    return !call->sending.pending && !call->sending_over && call->outbox.count == 0;
+}
+
+void mu_call_when_idle(mu_call *call, void (*notify)(void *context)) {
+    call->idle = notify;
+}
+
+bool mu_call_has_shortcut(const mu_call *call) {
+    return call->shortcut != NULL;
+}
+
+mu_status mu_call_admit_server(mu_call *call, mu_gate *gate, mu_identity *out) {
+    return mu_gate_admit_call(gate, call->core, out);
 }
 
 void mu_call_pause(mu_call *call) {

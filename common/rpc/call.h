@@ -9,6 +9,7 @@
 
 #include "rpc/channel.h"
 #include "rpc/method.h"
+#include "trust/gate.h"
 
 typedef struct mu_call mu_call;
 
@@ -22,6 +23,16 @@ MU_MUST_USE mu_status mu_call_send(mu_call *call, const void *request);
 
 /* The bytes that gRPC has not begun to send. */
 size_t mu_call_backlog(const mu_call *call);
+
+/* Whether a message would be on its way at once. */
+bool mu_call_is_idle(const mu_call *call);
+
+/* Has `notify` run, with the receiver's context, each time that a step makes it so. */
+void mu_call_when_idle(mu_call *call, void (*notify)(void *context));
+
+/* Once a reply has come: whether messages go through shared memory, and who the server is. */
+bool mu_call_has_shortcut(const mu_call *call);
+MU_MUST_USE mu_status mu_call_admit_server(mu_call *call, mu_gate *gate, mu_identity *out);
 
 /* From a stream's receiver: no more is read, and so the peer is soon held up, until it is resumed.
  * Nor is the end of the call reported meanwhile. */

@@ -19,11 +19,9 @@
     }
 
 static grpc_channel *connect_lazily(mu_channel *channel) {
-    char peer_name[sizeof(mu_address_text)];
-    MU_SET_TEXT(peer_name, *channel->worker_id ? mu_worker_name(channel->worker_id).text
-                                               : MU_COORDINATOR_NAME);
+    int ping_ms = mu_ping_interval_ms(channel->target.keepalive);
     grpc_arg settings[] = {
-        STRING_SETTING(GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, peer_name),
+        STRING_SETTING(GRPC_SSL_TARGET_NAME_OVERRIDE_ARG, channel->target.name),
         MU_GRPC_INTEGER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, MU_MAX_MESSAGE_BYTES),
         /* A new channel must not inherit another's dead connection. */
         MU_GRPC_INTEGER(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
@@ -32,8 +30,8 @@ static grpc_channel *connect_lazily(mu_channel *channel) {
         MU_GRPC_INTEGER(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
         MU_GRPC_INTEGER(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100),
         MU_GRPC_INTEGER(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000),
-        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIME_MS, MU_KEEPALIVE_MS),
-        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, MU_KEEPALIVE_MS),
+        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIME_MS, ping_ms),
+        MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms),
         MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
         MU_GRPC_INTEGER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
         /* What gRPC itself makes of grpc.http_proxy. Given that, it would first read no_proxy its
@@ -50,8 +48,9 @@ static grpc_channel *connect_lazily(mu_channel *channel) {
 }
 
 mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
-                                  const mu_credentials *credentials, const char *worker_id,
-                                  const mu_address *address, mu_channel **out) {
+                                  const mu_credentials *credentials,
+                                  const mu_channel_target *target, const mu_address *address,
+                                  mu_channel **out) {
     MU_SCOPED(mu_free_drop) char *authorization = NULL;
     MU_SCOPED(mu_free_drop) char *header = NULL;
     if (!credentials->certificate && credentials->token)
@@ -65,15 +64,30 @@ mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
         .engine = engine,
         .tls =
             grpc_ssl_credentials_create(credentials->ca, own.cert_chain ? &own : NULL, NULL, NULL),
+        .target = *target,
         .address = mu_address_format(address),
         .proxy = {proxy->variable, proxy->address, MU_TAKE(header)},
         .authorization = MU_TAKE(authorization),
     };
-    MU_SET_TEXT(channel->worker_id, worker_id ? worker_id : "");
     channel->core = connect_lazily(channel);
     mu_list_init(&channel->calls);
     *out = channel;
     return MU_OK;
+}
+
+mu_status mu_channel_open_to(mu_engine *engine, const mu_credentials *credentials,
+                             const mu_channel_target *target, const mu_address *address,
+                             mu_channel **out) {
+    return mu_channel_open_through(&(mu_proxy){0}, engine, credentials, target, address, out);
+}
+
+mu_channel_target mu_channel_target_of(const char *worker_id) {
+    if (!mu_text_is_set(worker_id))
+        return (mu_channel_target){MU_COORDINATOR_NAME, .title = "the coordinator"};
+    mu_channel_target target = {0};
+    MU_SET_TEXT(target.name, mu_worker_name(worker_id).text);
+    mu_text_append(target.title, sizeof target.title, "worker %s", worker_id);
+    return target;
 }
 
 static mu_status parse_address(const char *worker_id, const char *text, mu_address *out) {
@@ -84,7 +98,8 @@ mu_status mu_channel_open(mu_engine *engine, const mu_credentials *credentials,
                           const char *worker_id, const char *address, mu_channel **out) {
     mu_address parsed;
     MU_TRY(parse_address(worker_id, address, &parsed));
-    return mu_channel_open_through(&(mu_proxy){0}, engine, credentials, worker_id, &parsed, out);
+    mu_channel_target target = mu_channel_target_of(worker_id);
+    return mu_channel_open_to(engine, credentials, &target, &parsed, out);
 }
 
 mu_status mu_channel_open_beside(const mu_channel *model, mu_engine *engine,
@@ -93,8 +108,9 @@ mu_status mu_channel_open_beside(const mu_channel *model, mu_engine *engine,
     mu_address parsed;
     MU_TRY(parse_address(worker_id, address ? address : model->address.text, &parsed));
     bool exempt = model->proxy.variable && address && mu_proxy_exempts(&parsed);
+    mu_channel_target target = mu_channel_target_of(worker_id);
     return mu_channel_open_through(exempt ? &(mu_proxy){0} : &model->proxy, engine, credentials,
-                                   worker_id, &parsed, out);
+                                   &target, &parsed, out);
 }
 
 void mu_channel_renew(mu_channel *channel) {
@@ -149,9 +165,7 @@ static const char *meaning_of_http_status(long status) {
 mu_status mu_channel_explain(const mu_channel *channel, mu_status failure, mu_time waited) {
     const mu_proxy *proxy = &channel->proxy;
     char peer[sizeof failure.message] = "";
-    mu_text_append(peer, sizeof peer, "%s%s at %s",
-                   *channel->worker_id ? "worker " : "the coordinator", channel->worker_id,
-                   channel->address.text);
+    mu_text_append(peer, sizeof peer, "%s at %s", channel->target.title, channel->address.text);
     if (proxy->variable)
         mu_text_append(peer, sizeof peer, " through the proxy %s (%s)", proxy->address.text,
                        proxy->variable);

@@ -5,6 +5,7 @@
 #ifndef MU_RPC_CHANNEL_H
 #define MU_RPC_CHANNEL_H
 
+#include "base/address.h"
 #include "rpc/engine.h"
 #include "trust/credentials.h"
 
@@ -14,6 +15,19 @@ typedef struct mu_channel mu_channel;
  * that is NULL. It uses no proxy: dialling finds one that does. */
 MU_MUST_USE mu_status mu_channel_open(mu_engine *engine, const mu_credentials *credentials,
                                       const char *worker_id, const char *address, mu_channel **out);
+
+/* Whom a channel must find. */
+typedef struct mu_channel_target {
+    char name[128];    /* in its certificate */
+    char title[192];   /* in messages, such as "worker w1" */
+    mu_time keepalive; /* as a server's */
+    bool tls_only;     /* no stream takes a shortcut */
+} mu_channel_target;
+
+/* The same, for any server. */
+MU_MUST_USE mu_status mu_channel_open_to(mu_engine *engine, const mu_credentials *credentials,
+                                         const mu_channel_target *target, const mu_address *address,
+                                         mu_channel **out);
 
 /* A new connection that goes through `model`'s proxy, if it has one and `address` is not exempt.
  * A NULL `address` is the model's own. The model is only read, and may belong to another thread. */

@@ -11,7 +11,7 @@ struct mu_channel {
     mu_engine *engine;
     grpc_channel *core;
     grpc_channel_credentials *tls;
-    char worker_id[MU_ID_SIZE]; /* empty for the coordinator */
+    mu_channel_target target;
     mu_address_text address;
     mu_proxy proxy;
     char *authorization; /* NULL unless it presents a token */
@@ -20,11 +20,14 @@ struct mu_channel {
     mu_list calls;
 };
 
-/* mu_channel_open, by way of `proxy`, which it copies. */
+/* For the worker `worker_id`, or the coordinator if that is NULL. */
+mu_channel_target mu_channel_target_of(const char *worker_id);
+
+/* mu_channel_open_to, by way of `proxy`, which it copies. */
 MU_MUST_USE mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
                                               const mu_credentials *credentials,
-                                              const char *worker_id, const mu_address *address,
-                                              mu_channel **out);
+                                              const mu_channel_target *target,
+                                              const mu_address *address, mu_channel **out);
 
 /* Later calls get a new connection, and wait out no back-off. */
 void mu_channel_renew(mu_channel *channel);

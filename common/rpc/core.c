@@ -1,5 +1,15 @@
 #include "rpc/core.h"
 
+#include <limits.h>
+
+#include "base/text.h"
+
+enum {
+    MIN_PING_INTERVAL_MS = 100
+};
+
+MU_DEFINE_DROP(grpc_auth_context, grpc_auth_context_release);
+
 gpr_timespec mu_time_to_grpc(mu_time time) {
     if (time == MU_NEVER)
         return gpr_inf_future(GPR_CLOCK_MONOTONIC);
@@ -24,4 +34,30 @@ const grpc_slice *mu_metadata_find(const grpc_metadata_array *metadata, const ch
         if (grpc_slice_str_cmp(metadata->metadata[i].key, key) == 0)
             return &metadata->metadata[i].value;
     return NULL;
+}
+
+int mu_ping_interval_ms(mu_time keepalive) {
+    if (keepalive == 0)
+        return MU_KEEPALIVE_MS;
+    return (int)MU_MAX(MU_MIN(keepalive / 2 / MU_MILLISECOND, INT_MAX - 1), MIN_PING_INTERVAL_MS);
+}
+
+static const char *peer_property(const grpc_auth_context *peer, const char *name) {
+    grpc_auth_property_iterator found = grpc_auth_context_find_properties_by_name(peer, name);
+    const grpc_auth_property *property = grpc_auth_property_iterator_next(&found);
+    return property ? property->value : "";
+}
+
+mu_status mu_gate_admit_call(mu_gate *gate, grpc_call *call, mu_identity *out) {
+    MU_SCOPED(grpc_auth_context_drop)
+    grpc_auth_context *peer = grpc_call_auth_context(call);
+    const char *leaf = peer ? peer_property(peer, GRPC_X509_PEM_CERT_PROPERTY_NAME) : "";
+    if (!*leaf)
+        return MU_ERROR(MU_UNAUTHENTICATED,
+                        "no identity: present a certificate from 'muster login', or a token in the "
+                        "header '" MU_AUTHORIZATION ": " MU_BEARER "TOKEN'");
+    MU_SCOPED(mu_free_drop) char *chain = NULL;
+    MU_TRY(mu_text_format(&chain, "%s\n%s", leaf,
+                          peer_property(peer, GRPC_X509_PEM_CERT_CHAIN_PROPERTY_NAME)));
+    return mu_gate_admit_certificate(gate, chain, mu_unix_now(), out);
 }

@@ -12,6 +12,7 @@
 #endif
 
 #include "rpc/engine.h"
+#include "trust/gate.h"
 
 /* The header that carries a token. */
 #define MU_AUTHORIZATION "authorization"
@@ -34,12 +35,17 @@ MU_DEFINE_DROP(grpc_byte_buffer, grpc_byte_buffer_destroy);
 typedef struct mu_operation {
     void (*done)(struct mu_operation *operation, bool succeeded);
     bool pending;
+    mu_list link; /* these two are the engine's */
+    bool succeeded;
 } mu_operation;
 
 grpc_completion_queue *mu_engine_queue(const mu_engine *engine);
 
 /* Marks `operation` pending, and returns the tag to give gRPC with the engine's queue. */
 void *mu_operation_begin(mu_engine *engine, mu_operation *operation);
+
+/* From a step: completes one that was begun. */
+void mu_operation_finish(mu_engine *engine, mu_operation *operation, bool succeeded);
 
 /* If gRPC refuses the batch, the call is cancelled and the operation completes all the same. */
 void mu_operation_start(mu_engine *engine, mu_operation *operation, grpc_call *call,
@@ -50,6 +56,13 @@ mu_time mu_time_from_grpc(gpr_timespec time);
 
 /* The value of `key`, or NULL. */
 const grpc_slice *mu_metadata_find(const grpc_metadata_array *metadata, const char *key);
+
+/* How often to ping a peer that may be silent for `keepalive`; 0 means twice MU_KEEPALIVE_MS. Half
+ * of the time passes before a ping, and half after it. */
+int mu_ping_interval_ms(mu_time keepalive);
+
+/* Who is at the other end of `call`, by its certificate. */
+MU_MUST_USE mu_status mu_gate_admit_call(mu_gate *gate, grpc_call *call, mu_identity *out);
 
 /* For a "%.*s". */
 #define MU_SLICE_TEXT(slice) \

@@ -81,7 +81,8 @@ static mu_status begin_attempt(attempt *next) {
     MU_SCOPED(mu_proxy_clear) mu_proxy proxy = {0};
     if (next->proxied)
         MU_TRY(mu_proxy_read(&proxy));
-    MU_TRY(mu_channel_open_through(&proxy, dial->engine, dial->credentials, NULL, &next->address,
+    mu_channel_target target = mu_channel_target_of(NULL);
+    MU_TRY(mu_channel_open_through(&proxy, dial->engine, dial->credentials, &target, &next->address,
                                    &next->channel));
     return mu_rpc_health_v1_health_check_start(next->channel, &MU_PB(health_check_request),
                                                dial->deadline, on_health, next, NULL);

@@ -1,13 +1,18 @@
 #include "rpc/engine.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 
 #include "base/lock.h"
 #include "rpc/core.h"
+#include "rpc/watcher.h"
 
 #define POLL_TIME (100 * MU_MICROSECOND)
+
+/* Then gRPC gets a turn. */
+enum {
+    LONGEST_STREAK = 16
+};
 
 struct mu_engine {
     grpc_completion_queue *queue;
@@ -18,6 +23,15 @@ struct mu_engine {
     mu_time poll_until;
     atomic_bool stopped;
 
+    mu_list sources;
+    unsigned streak; /* of steps that they have taken */
+    mu_watcher *watcher;
+
+    pthread_mutex_t *guard; /* NULL unless it is shared */
+    void *context;
+    mu_time asleep_until; /* 0 while no thread needs waking */
+    bool nudged;
+
     /* The C core has no way to wake a queue, but an empty batch completes at once, from any thread.
      * These exist to carry such batches. */
     grpc_channel *bell_channel;
@@ -27,6 +41,7 @@ struct mu_engine {
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t rung;
     mu_list posted;
+    mu_list sighted; /* operations that a lookout has taken from the queue */
     bool ringing;
 };
 
@@ -41,7 +56,9 @@ mu_status mu_engine_create(mu_engine **out) {
                                             mu_time_to_grpc(MU_NEVER), NULL);
     mu_list_init(&engine->timers);
     mu_list_init(&engine->deferred);
+    mu_list_init(&engine->sources);
     mu_list_init(&engine->posted);
+    mu_list_init(&engine->sighted);
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->rung, NULL);
     *out = engine;
@@ -52,6 +69,7 @@ void mu_engine_destroy(mu_engine *engine) {
     /* What is left belongs to cancelled calls, which free themselves as it completes. */
     while (engine->operations > 0)
         mu_engine_step(engine, MU_NEVER);
+    mu_watcher_drop(&engine->watcher);
     grpc_call_unref(engine->bell);
     grpc_channel_destroy(engine->bell_channel);
     grpc_completion_queue_shutdown(engine->queue);
@@ -69,10 +87,32 @@ grpc_completion_queue *mu_engine_queue(const mu_engine *engine) {
     return engine->queue;
 }
 
+mu_status mu_engine_watcher(mu_engine *engine, mu_watcher **out) {
+    if (!engine->watcher)
+        MU_TRY(mu_watcher_create(engine, &engine->watcher));
+    *out = engine->watcher;
+    return MU_OK;
+}
+
+void mu_engine_share(mu_engine *engine, pthread_mutex_t *guard, void *context) {
+    engine->guard = guard;
+    engine->context = context;
+}
+
+void *mu_engine_context(const mu_engine *engine) {
+    return engine->context;
+}
+
 void *mu_operation_begin(mu_engine *engine, mu_operation *operation) {
     engine->operations++;
     operation->pending = true;
     return operation;
+}
+
+void mu_operation_finish(mu_engine *engine, mu_operation *operation, bool succeeded) {
+    engine->operations--;
+    operation->pending = false;
+    operation->done(operation, succeeded);
 }
 
 void mu_operation_start(mu_engine *engine, mu_operation *operation, grpc_call *call,
@@ -84,30 +124,41 @@ void mu_operation_start(mu_engine *engine, mu_operation *operation, grpc_call *c
     grpc_call_start_batch(call, NULL, 0, tag, NULL);
 }
 
-/* Adds `task` unless it is NULL, and wakes the engine. */
-static void ring(mu_engine *engine, mu_task *task) {
+static void strike_bell(mu_engine *engine) {
+    grpc_call_start_batch(engine->bell, NULL, 0, &engine->wake, NULL);
+}
+
+/* Adds `link` to `list` unless they are NULL, and wakes the engine. */
+static void ring(mu_engine *engine, mu_list *list, mu_list *link) {
     pthread_mutex_lock(&engine->lock);
-    if (task)
-        mu_list_append(&engine->posted, &task->link);
+    if (list)
+        mu_list_append(list, link);
     bool first = !engine->ringing;
     engine->ringing = true;
     pthread_cond_signal(&engine->rung);
     pthread_mutex_unlock(&engine->lock);
     if (first)
-        grpc_call_start_batch(engine->bell, NULL, 0, &engine->wake, NULL);
+        strike_bell(engine);
 }
 
 void mu_engine_post(mu_engine *engine, mu_task *task) {
-    ring(engine, task);
+    ring(engine, &engine->posted, &task->link);
 }
 
 void mu_engine_wake(mu_engine *engine) {
-    ring(engine, NULL);
+    ring(engine, NULL, NULL);
+}
+
+void mu_engine_nudge(mu_engine *engine) {
+    engine->nudged = true;
+    if (engine->asleep_until)
+        mu_engine_wake(engine);
+    engine->asleep_until = 0;
 }
 
 void mu_engine_stop(mu_engine *engine) {
     atomic_store(&engine->stopped, true);
-    ring(engine, NULL);
+    ring(engine, NULL, NULL);
 }
 
 bool mu_engine_is_stopped(const mu_engine *engine) {
@@ -116,12 +167,16 @@ bool mu_engine_is_stopped(const mu_engine *engine) {
 
 static void run_posted(mu_engine *engine) {
     mu_list ready;
-    mu_list_init(&ready);
+    mu_list sighted;
     pthread_mutex_lock(&engine->lock);
-    for (mu_list *link; (link = mu_list_pop(&engine->posted));)
-        mu_list_append(&ready, link);
+    mu_list_move(&engine->posted, &ready);
+    mu_list_move(&engine->sighted, &sighted);
     engine->ringing = false;
     pthread_mutex_unlock(&engine->lock);
+    for (mu_list *link; (link = mu_list_pop(&sighted));) {
+        mu_operation *operation = MU_OWNER(link, mu_operation, link);
+        mu_operation_finish(engine, operation, operation->succeeded);
+    }
     for (mu_list *link; (link = mu_list_pop(&ready));) {
         mu_task *task = MU_OWNER(link, mu_task, link);
         task->run(task);
@@ -136,6 +191,8 @@ void mu_timer_set(mu_engine *engine, mu_timer *timer, mu_time when) {
     while (before != &engine->timers && MU_OWNER(before, mu_timer, link)->when > when)
         before = before->previous;
     mu_list_insert_after(before, &timer->link);
+    if (when < engine->asleep_until)
+        mu_engine_nudge(engine);
 }
 
 void mu_timer_cancel(mu_timer *timer) {
@@ -148,11 +205,13 @@ static mu_time next_timer(const mu_engine *engine) {
     return MU_OWNER(engine->timers.next, mu_timer, link)->when;
 }
 
-static void fire_timers(mu_engine *engine) {
-    for (mu_time now = mu_now(); next_timer(engine) <= now;) {
+static bool fire_timers(mu_engine *engine) {
+    bool fired = false;
+    for (mu_time now = mu_now(); next_timer(engine) <= now; fired = true) {
         mu_timer *timer = MU_OWNER(mu_list_pop(&engine->timers), mu_timer, link);
         timer->fire(timer);
     }
+    return fired;
 }
 
 void mu_engine_expect_soon(mu_engine *engine) {
@@ -170,17 +229,83 @@ static bool wait_for_bell(mu_engine *engine, mu_time deadline) {
     return true;
 }
 
-static grpc_event next_event(mu_engine *engine, mu_time deadline) {
-    if (engine->operations == 0 && !wait_for_bell(engine, deadline))
-        return (grpc_event){.type = GRPC_QUEUE_TIMEOUT};
-    while (mu_now() < MU_MIN(engine->poll_until, deadline)) {
-        grpc_event event = grpc_completion_queue_next(engine->queue, mu_time_to_grpc(0), NULL);
-        if (event.type != GRPC_QUEUE_TIMEOUT)
-            return event;
-        /* The peer may be waiting for this very core. */
-        sched_yield();
+void mu_engine_add_source(mu_engine *engine, mu_source *source) {
+    mu_list_append(&engine->sources, &source->link);
+}
+
+/* Each goes to the back as it is polled, so that a busy one starves no other. */
+static bool poll_sources(mu_engine *engine) {
+    const mu_list *last = engine->sources.previous;
+    for (mu_list *link = NULL; link != last && (link = mu_list_pop(&engine->sources));) {
+        mu_source *source = MU_OWNER(link, mu_source, link);
+        mu_engine_add_source(engine, source);
+        if (source->poll(source))
+            return true;
     }
-    return grpc_completion_queue_next(engine->queue, mu_time_to_grpc(deadline), NULL);
+    return false;
+}
+
+bool mu_engine_doze(mu_engine *engine, mu_time *until) {
+    MU_LIST_EACH (at, &engine->sources)
+        if (!MU_OWNER(at, mu_source, link)->doze(MU_OWNER(at, mu_source, link)))
+            return false;
+    *until = engine->asleep_until = next_timer(engine);
+    return true;
+}
+
+void mu_engine_look_out(mu_engine *engine, mu_time until) {
+    grpc_event event = grpc_completion_queue_next(engine->queue, mu_time_to_grpc(until), NULL);
+    if (event.type != GRPC_OP_COMPLETE)
+        return;
+    mu_operation *operation = event.tag;
+    if (operation == &engine->wake) {
+        strike_bell(engine);
+    } else {
+        operation->succeeded = event.success;
+        ring(engine, &engine->sighted, &operation->link);
+    }
+}
+
+static grpc_event next_event(mu_engine *engine, mu_time deadline, bool polling) {
+    if (engine->guard)
+        pthread_mutex_unlock(engine->guard);
+    grpc_event event = {.type = GRPC_QUEUE_TIMEOUT};
+    if (engine->guard || engine->operations > 0 || wait_for_bell(engine, deadline))
+        event = grpc_completion_queue_next(engine->queue, mu_time_to_grpc(deadline), NULL);
+    /* The peer may be waiting for this very core. */
+    if (polling && event.type == GRPC_QUEUE_TIMEOUT)
+        sched_yield();
+    if (engine->guard)
+        pthread_mutex_lock(engine->guard);
+    engine->asleep_until = 0;
+    return event;
+}
+
+static bool handle_event(mu_engine *engine, grpc_event event) {
+    if (event.type != GRPC_OP_COMPLETE)
+        return false;
+    if (event.tag == &engine->wake)
+        run_posted(engine);
+    else
+        mu_operation_finish(engine, event.tag, event.success);
+    return true;
+}
+
+static bool await_event(mu_engine *engine, mu_time deadline) {
+    for (engine->nudged = false; !engine->nudged;) {
+        if (engine->streak++ < LONGEST_STREAK && poll_sources(engine))
+            return true;
+        engine->streak = 0;
+        mu_time now = mu_now();
+        mu_time until = MU_MIN(deadline, next_timer(engine));
+        bool polling = now < until && ((now < engine->poll_until && engine->operations > 0) ||
+                                       !mu_engine_doze(engine, &(mu_time){0}));
+        if (handle_event(engine, next_event(engine, polling ? 0 : until, polling)))
+            return true;
+        if (!polling)
+            return poll_sources(engine);
+    }
+    return false;
 }
 
 void mu_engine_defer(mu_engine *engine, mu_task *task) {
@@ -198,18 +323,11 @@ static void run_deferred(mu_engine *engine) {
     engine->deferring = false;
 }
 
-void mu_engine_step(mu_engine *engine, mu_time deadline) {
-    grpc_event event = next_event(engine, MU_MIN(deadline, next_timer(engine)));
-    if (event.type == GRPC_OP_COMPLETE && event.tag == &engine->wake) {
-        run_posted(engine);
-    } else if (event.type == GRPC_OP_COMPLETE) {
-        mu_operation *operation = event.tag;
-        engine->operations--;
-        operation->pending = false;
-        operation->done(operation, event.success);
-    }
-    fire_timers(engine);
+bool mu_engine_step(mu_engine *engine, mu_time deadline) {
+    bool worked = await_event(engine, deadline);
+    worked |= fire_timers(engine);
     run_deferred(engine);
+    return worked;
 }
 
 void mu_engine_run(mu_engine *engine) {

@@ -28,8 +28,9 @@ typedef struct mu_method {
     const mu_codec *request, *reply;
     bool client_streams, server_streams;
     mu_access access;
-    bool bulk;   /* served on the server's bulk engine */
-    bool greets; /* the server speaks first */
+    bool bulk;     /* served on the server's bulk engine */
+    bool greets;   /* the server speaks first */
+    bool shortcut; /* its messages may go through shared memory */
     mu_status (*handle)(mu_any_function handler, void *context, mu_request *request,
                         const void *message);
     void (*receive)(mu_any_function receiver, void *context, mu_status status, const void *reply);

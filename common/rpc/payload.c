@@ -223,7 +223,14 @@ size_t mu_unread_size(const mu_unread *field) {
 bool mu_unread_take(mu_unread *field, void *out, size_t size) {
     if (size == 0 || size > mu_unread_size(field))
         return size == 0;
-    grpc_slice_buffer_move_first_into_buffer(&field->slices, size, out);
+    if (out) {
+        grpc_slice_buffer_move_first_into_buffer(&field->slices, size, out);
+        return true;
+    }
+    grpc_slice_buffer dropped;
+    grpc_slice_buffer_init(&dropped);
+    grpc_slice_buffer_move_first(&field->slices, size, &dropped);
+    grpc_slice_buffer_destroy(&dropped);
     return true;
 }
 

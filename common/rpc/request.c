@@ -20,6 +20,8 @@ static void release_request(mu_request *request) {
     call->holds--;
     call->request_bytes -= request->bytes;
     call->input_over |= request->opening;
+    if (request->opening)
+        call->idle = NULL;
     mu_request_release_message(request);
     free(request);
     mu_served_call_advance(call);
@@ -131,6 +133,18 @@ void mu_request_reserve(mu_request *request, size_t bytes) {
 
 size_t mu_request_backlog(const mu_request *request) {
     return request->call->outbox.bytes + request->call->outbox.count * MESSAGE_OVERHEAD;
+}
+
+bool mu_request_is_idle(const mu_request *request) {
+    return mu_served_call_is_idle(request->call);
+}
+
+bool mu_request_has_shortcut(const mu_request *request) {
+    return request->call->shortcut != NULL;
+}
+
+void mu_request_when_idle(mu_request *request, void (*notify)(void *state)) {
+    request->call->idle = notify;
 }
 
 void mu_request_read_on(mu_request *request) {

@@ -13,8 +13,18 @@ enum {
 #define ANONYMOUS_BYTES MU_KIB
 #define ANONYMOUS_PATIENCE (2 * MU_SECOND)
 
+/* Whether the outbox has been emptied. */
+static bool send_by_shortcut(mu_served_call *call) {
+    while ((call->outgoing = mu_outbox_pop(&call->outbox))) {
+        if (!mu_shortcut_send(call->shortcut, call->outgoing, &call->sending))
+            return false;
+        grpc_byte_buffer_drop(&call->outgoing);
+    }
+    return true;
+}
+
 void mu_served_call_send(mu_served_call *call) {
-    if (call->sending.pending || call->status_sent)
+    if (call->sending.pending || call->status_sent || (call->shortcut && !send_by_shortcut(call)))
         return;
     call->outgoing = mu_outbox_pop(&call->outbox);
     bool answered = call->input_over && mu_list_is_empty(&call->requests);
@@ -41,13 +51,20 @@ void mu_served_call_send(mu_served_call *call) {
     mu_operation_start(call->lane->engine, &call->sending, call->core, batch, count);
 }
 
+bool mu_served_call_is_idle(const mu_served_call *call) {
+    return !call->sending.pending && call->outbox.count == 0 && !atomic_load(&call->abandoned);
+}
+
 static void receive_next(mu_served_call *call) {
     if (call->receiving.pending || call->input_over ||
         call->holds + (call->reads_on ? 0 : call->outbox.count) >= WINDOW_MESSAGES ||
         call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
         return;
     grpc_op batch = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
-    mu_operation_start(call->lane->engine, &call->receiving, call->core, &batch, 1);
+    if (call->shortcut)
+        mu_shortcut_receive(call->shortcut, &call->incoming, &call->receiving);
+    else
+        mu_operation_start(call->lane->engine, &call->receiving, call->core, &batch, 1);
 }
 
 void mu_served_call_advance(mu_served_call *call) {
@@ -57,6 +74,7 @@ void mu_served_call_advance(mu_served_call *call) {
         call->closing.pending)
         return;
     mu_list_remove(&call->link);
+    mu_shortcut_drop(&call->shortcut);
     mu_outbox_clear(&call->outbox);
     grpc_call_unref(call->core);
     call->lane->server->calls--;
@@ -191,6 +209,9 @@ static void on_sent(mu_operation *operation, bool succeeded) {
     mu_served_call *call = MU_OWNER(operation, mu_served_call, sending);
     grpc_byte_buffer_destroy(MU_TAKE(call->outgoing));
     notify_watchers(call);
+    mu_served_call_send(call);
+    if (call->idle && mu_served_call_is_idle(call))
+        call->idle(call->state);
     mu_served_call_advance(call);
 }
 
@@ -198,6 +219,8 @@ static void on_closed(mu_operation *operation, bool succeeded) {
     (void)succeeded;
     mu_served_call *call = MU_OWNER(operation, mu_served_call, closing);
     call->status_sent = true;
+    if (call->shortcut)
+        mu_shortcut_end(call->shortcut);
     mu_served_call_end(call, MU_OK);
     mu_outbox_clear(&call->outbox);
     notify_watchers(call);
@@ -206,6 +229,21 @@ static void on_closed(mu_operation *operation, bool succeeded) {
 
 static mu_status shutting_down(void) {
     return MU_ERROR(MU_UNAVAILABLE, "the server is shutting down");
+}
+
+/* The caller sends nothing until it has these headers. */
+static void answer_invitation(mu_served_call *call) {
+    mu_engine *engine = call->lane->engine;
+    bool taken =
+        call->binding->method->shortcut && !call->lane->server->tls_only &&
+        mu_handover_is_allowed() &&
+        !mu_failed(mu_shortcut_give(engine, call->core, &call->invitation, &call->shortcut));
+    grpc_metadata header = {.key = grpc_slice_from_static_string(MU_SHORTCUT_HEADER),
+                            .value = grpc_slice_from_static_string("1")};
+    grpc_op batch = {.op = GRPC_OP_SEND_INITIAL_METADATA,
+                     .data.send_initial_metadata = {taken, &header}};
+    call->headers_sent = true;
+    mu_operation_start(engine, &call->sending, call->core, &batch, 1);
 }
 
 static void start_serving(mu_task *task) {
@@ -217,6 +255,8 @@ static void start_serving(mu_task *task) {
     grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                      .data.recv_close_on_server = {&call->cancelled}};
     mu_operation_start(lane->engine, &call->closing, call->core, &batch, 1);
+    if (!call->input_over && *call->invitation.text)
+        answer_invitation(call);
     if (!call->input_over && call->binding->method->greets)
         dispatch(call, NULL);
     mu_served_call_advance(call);
@@ -239,6 +279,7 @@ void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *ad
         .has_token = admission->has_token,
         .started = mu_now(),
         .deadline = admission->deadline,
+        .invitation = admission->invitation,
         .receiving.done = on_received,
         .sending.done = on_sent,
         .closing.done = on_closed,

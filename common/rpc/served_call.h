@@ -4,6 +4,7 @@
 
 #include "rpc/outbox.h"
 #include "rpc/server_private.h"
+#include "rpc/shortcut.h"
 
 /* It frees itself once no operation is pending and nothing holds it. */
 typedef struct mu_served_call {
@@ -19,6 +20,10 @@ typedef struct mu_served_call {
     size_t holds; /* one for each request, and for each walk over them */
     mu_task review;
     bool review_posted;
+    void (*idle)(void *state);
+
+    mu_invitation invitation;
+    mu_shortcut *shortcut;
 
     mu_operation receiving;
     grpc_byte_buffer *incoming;
@@ -54,6 +59,8 @@ void mu_served_call_advance(mu_served_call *call);
 
 /* Starts only the next send, and never frees it. */
 void mu_served_call_send(mu_served_call *call);
+
+bool mu_served_call_is_idle(const mu_served_call *call);
 
 /* The first failure is the one that the caller gets, after the messages that are queued. */
 void mu_served_call_end(mu_served_call *call, mu_status failure);

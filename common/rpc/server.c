@@ -1,15 +1,12 @@
 #include "rpc/server_private.h"
 
-#include <limits.h>
-
 #include "services.h"
 
 #define EVICTION_INTERVAL MU_SECOND
 
 enum {
     MAX_CALLS_PER_CONNECTION = 1024,
-    HANDSHAKE_TIMEOUT_MS = 20000,
-    MIN_PING_INTERVAL_MS = 100
+    HANDSHAKE_TIMEOUT_MS = 20000
 };
 
 mu_status mu_server_set_credentials(mu_server *server, const mu_credentials *credentials) {
@@ -75,17 +72,10 @@ static mu_status list_methods(mu_server *server, const mu_server_options *option
     return MU_OK;
 }
 
-/* Half of the time passes before the ping, and half after it. */
-static int ping_interval_ms(mu_time keepalive) {
-    if (keepalive == 0)
-        return MU_KEEPALIVE_MS;
-    return (int)MU_MAX(MU_MIN(keepalive / 2 / MU_MILLISECOND, INT_MAX - 1), MIN_PING_INTERVAL_MS);
-}
-
 static grpc_server *create_core(const mu_server_options *options) {
     size_t max_message_bytes =
         options->max_message_bytes ? options->max_message_bytes : MU_MAX_MESSAGE_BYTES;
-    int ping_ms = ping_interval_ms(options->keepalive);
+    int ping_ms = mu_ping_interval_ms(options->keepalive);
     grpc_arg settings[] = {
         MU_GRPC_INTEGER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)max_message_bytes),
         MU_GRPC_INTEGER(GRPC_ARG_MAX_CONCURRENT_STREAMS, MAX_CALLS_PER_CONNECTION),
@@ -122,6 +112,7 @@ mu_status mu_server_create(mu_engine *engine, const mu_server_options *options, 
         .core = create_core(options),
         .gate = gated ? options->gate : NULL,
         .log = options->log,
+        .tls_only = options->tls_only,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     add_lane(server, engine);
@@ -179,6 +170,15 @@ static void on_shut_down(mu_operation *operation, bool succeeded) {
     (void)operation, (void)succeeded;
 }
 
+void mu_server_stop_listening(mu_server *server) {
+    if (server->deaf)
+        return;
+    server->deaf = true;
+    server->shutdown.done = on_shut_down;
+    grpc_server_shutdown_and_notify(server->core, mu_engine_queue(server->engine),
+                                    mu_operation_begin(server->engine, &server->shutdown));
+}
+
 static void step(const mu_server *server, mu_time deadline) {
     if (server->lane_count > 1)
         mu_engine_step_both(server->engine, server->lanes[1].engine);
@@ -200,9 +200,7 @@ void mu_server_close(mu_server *server, mu_time deadline) {
     for (size_t i = 0; i < server->lane_count; i++)
         while (mu_lane_is_busy(&server->lanes[i]) && mu_now() < deadline)
             step(server, deadline);
-    server->shutdown.done = on_shut_down;
-    grpc_server_shutdown_and_notify(server->core, mu_engine_queue(server->engine),
-                                    mu_operation_begin(server->engine, &server->shutdown));
+    mu_server_stop_listening(server);
     grpc_server_cancel_all_calls(server->core);
 }
 

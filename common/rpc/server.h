@@ -27,6 +27,7 @@ typedef struct mu_server_options {
     mu_gate *gate;                     /* borrowed */
     bool plaintext;                    /* no TLS and no gate: anyone may call anything */
     bool ungated;      /* TLS proves only who the server is: anyone may call anything */
+    bool tls_only;     /* no stream takes a shortcut */
     mu_time keepalive; /* drops a connection that answers no ping for this long; 0 means 40 s */
     size_t max_message_bytes; /* 0 means MU_MAX_MESSAGE_BYTES */
     /* Where the handlers of bulk methods run; NULL for the server's own engine. Another thread may
@@ -55,6 +56,9 @@ MU_MUST_USE mu_status mu_server_set_credentials(mu_server *server,
 /* Ends the calls of those whom the gate no longer admits. Also happens once a second, and only then
  * for bulk calls. */
 void mu_server_evict(mu_server *server);
+
+/* Of one that has started: gives up the port. The calls that are open go on. */
+void mu_server_stop_listening(mu_server *server);
 
 /* Takes no more requests, and steps the engine until those in hand are answered and sent, or until
  * `deadline`. Then cancels every call. No handler runs afterwards. */
@@ -96,6 +100,13 @@ void mu_request_reserve(mu_request *request, size_t bytes);
 
 /* The memory taken by the call's replies that gRPC has not begun to send. */
 size_t mu_request_backlog(const mu_request *request);
+
+/* As mu_call_is_idle and mu_call_has_shortcut. */
+bool mu_request_is_idle(const mu_request *request);
+bool mu_request_has_shortcut(const mu_request *request);
+
+/* For an opening: has `notify` run with the call's state, each time that a step leaves it idle. */
+void mu_request_when_idle(mu_request *request, void (*notify)(void *state));
 
 /* For a handler that bounds the backlog itself: the stream is read however many replies wait. */
 void mu_request_read_on(mu_request *request);

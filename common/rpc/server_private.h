@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "rpc/core.h"
+#include "rpc/handover.h"
 #include "rpc/server.h"
 
 enum {
@@ -57,7 +58,8 @@ struct mu_server {
 
     unsigned refusals; /* since the last eviction */
     unsigned watches;  /* of health */
-    bool started, closing;
+    bool tls_only;
+    bool started, deaf, closing;
     mu_operation shutdown;
 
     pthread_mutex_t lock; /* guards what follows, which gRPC's threads fetch */
@@ -76,6 +78,7 @@ typedef struct mu_admission {
     mu_identity caller;        /* zeroed if the method needs none */
     bool has_token;
     mu_time deadline;
+    mu_invitation invitation; /* to a shortcut, or empty */
     mu_status verdict;
 } mu_admission;
 

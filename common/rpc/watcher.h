@@ -20,9 +20,11 @@ typedef struct mu_watch {
     unsigned wanted;
 } mu_watch;
 
-MU_MUST_USE mu_status mu_watcher_create(mu_engine *engine, mu_watcher **out);
+/* The engine's one watcher, which is made at the first call and goes with the engine. */
+MU_MUST_USE mu_status mu_engine_watcher(mu_engine *engine, mu_watcher **out);
 
-/* Steps the engine if it has been woken. Nothing may be watched any more. */
+/* These two are for the engine. */
+MU_MUST_USE mu_status mu_watcher_create(mu_engine *engine, mu_watcher **out);
 void mu_watcher_destroy(mu_watcher *watcher);
 MU_DEFINE_DROP(mu_watcher, mu_watcher_destroy);
 

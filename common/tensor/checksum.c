@@ -16,6 +16,10 @@ mu_checksum mu_checksum_of(const void *bytes, size_t size) {
     return spell(XXH3_128bits(bytes, size));
 }
 
+uint64_t mu_hash_of(const void *bytes, size_t size, uint64_t seed) {
+    return XXH3_64bits_withSeed(bytes, size, seed);
+}
+
 mu_status mu_hasher_create(mu_hasher **out) {
     MU_TRY(mu_allocated(*out = XXH3_createState()));
     XXH3_128bits_reset(*out);

@@ -14,6 +14,9 @@ typedef struct mu_checksum {
 
 mu_checksum mu_checksum_of(const void *bytes, size_t size);
 
+/* XXH3's 64 bits, to name things by. */
+uint64_t mu_hash_of(const void *bytes, size_t size, uint64_t seed);
+
 /* For bytes that come a few at a time. */
 typedef struct XXH3_state_s mu_hasher;
 

@@ -133,16 +133,12 @@ static mu_status add_host(GENERAL_NAMES *names, const char *host) {
 }
 
 static mu_status add_names(X509 *certificate, const mu_identity *identity,
-                           const mu_strings *hosts) {
+                           const char *const *served, const mu_strings *hosts) {
     MU_SCOPED(GENERAL_NAMES_drop) GENERAL_NAMES *names = GENERAL_NAMES_new();
     MU_TRY(mu_allocated(names));
     MU_TRY(add_name(names, GEN_URI, mu_identity_to_uri(identity).text));
-    if (identity->role == MU_PB_ROLE_COORDINATOR)
-        MU_TRY(add_name(names, GEN_DNS, MU_COORDINATOR_NAME));
-    if (identity->role == MU_PB_ROLE_WORKER) {
-        MU_TRY(add_name(names, GEN_DNS, mu_worker_name(identity->id).text));
-        MU_TRY(add_name(names, GEN_DNS, MU_WORKER_NAME));
-    }
+    for (; *served; served++)
+        MU_TRY(add_name(names, GEN_DNS, *served));
     for (size_t i = 0; hosts && i < hosts->count; i++)
         MU_TRY(add_host(names, hosts->items[i]));
     if (X509_add1_ext_i2d(certificate, NID_subject_alt_name, names, 0, X509V3_ADD_DEFAULT) != 1)
@@ -150,14 +146,15 @@ static mu_status add_names(X509 *certificate, const mu_identity *identity,
     return MU_OK;
 }
 
-mu_status mu_authority_issue(const mu_authority *authority, const mu_identity *identity,
-                             const char *public_key, const mu_strings *hosts, char **out) {
+/* `served` has the names under which its holder may serve, and ends with NULL. */
+static mu_status issue(const mu_authority *authority, const mu_identity *identity,
+                       const char *public_key, const char *const *served, const mu_strings *hosts,
+                       char **out) {
     MU_SCOPED(EVP_PKEY_drop) EVP_PKEY *key = NULL;
     MU_TRY(mu_public_key_from_pem(public_key, &key));
     if (EVP_PKEY_get_security_bits(key) < LEAST_KEY_STRENGTH)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the key is too weak: use P-256, or RSA of 2048 bits");
 
-    bool serves = mu_role_serves(identity->role);
     X509 *issuer = sk_X509_value(authority->chain, 0);
     MU_SCOPED(X509_drop) X509 *leaf = X509_new();
     if (!leaf || !describe(leaf, issuer, identity->id, key, identity->expires) ||
@@ -165,8 +162,28 @@ mu_status mu_authority_issue(const mu_authority *authority, const mu_identity *i
         !add_extension(leaf, issuer, NID_basic_constraints, "critical,CA:FALSE") ||
         !add_extension(leaf, issuer, NID_key_usage, "critical,digitalSignature") ||
         !add_extension(leaf, issuer, NID_ext_key_usage,
-                       serves ? "clientAuth,serverAuth" : "clientAuth"))
+                       *served ? "clientAuth,serverAuth" : "clientAuth"))
         return MU_CRYPTO_ERROR(MU_INTERNAL, "cannot make a certificate");
-    MU_TRY(add_names(leaf, identity, hosts));
+    MU_TRY(add_names(leaf, identity, served, hosts));
     return sign(leaf, authority->key, out);
+}
+
+mu_status mu_authority_issue(const mu_authority *authority, const mu_identity *identity,
+                             const char *public_key, const mu_strings *hosts, char **out) {
+    mu_identity_text worker = mu_worker_name(identity->id);
+    const char *served[3] = {identity->role == MU_PB_ROLE_COORDINATOR ? MU_COORDINATOR_NAME : NULL};
+    if (identity->role == MU_PB_ROLE_WORKER) {
+        served[0] = worker.text;
+        served[1] = MU_WORKER_NAME;
+    }
+    return issue(authority, identity, public_key, served, hosts, out);
+}
+
+mu_status mu_authority_issue_peer(const mu_authority *authority, const mu_identity *identity,
+                                  const char *public_key, const char *name, const char *realm,
+                                  char **out) {
+    mu_identity_text own = mu_peer_name(name);
+    mu_identity_text shared = mu_peer_name(realm);
+    return issue(authority, identity, public_key, (const char *[]){own.text, shared.text, NULL},
+                 NULL, out);
 }

@@ -25,4 +25,9 @@ MU_MUST_USE mu_status mu_authority_issue(const mu_authority *authority, const mu
                                          const char *public_key, const mu_strings *hosts,
                                          char **out);
 
+/* The same for a peer, which serves under two names in MU_PEER_DOMAIN. */
+MU_MUST_USE mu_status mu_authority_issue_peer(const mu_authority *authority,
+                                              const mu_identity *identity, const char *public_key,
+                                              const char *name, const char *realm, char **out);
+
 #endif

@@ -23,7 +23,7 @@ struct mu_gate {
     X509_STORE *roots;
 
     pthread_mutex_t lock; /* guards what follows */
-    bool open;
+    bool open, takes_tokens;
     mu_token_key token_key;
     mu_strings revoked; /* sorted */
     verified_chain *cache[CACHE_SLOTS];
@@ -49,7 +49,9 @@ void mu_gate_destroy(mu_gate *gate) {
 
 void mu_gate_open(mu_gate *gate, const mu_token_key *key) {
     MU_LOCKED(&gate->lock);
-    gate->token_key = *key;
+    gate->takes_tokens = key != NULL;
+    if (key)
+        gate->token_key = *key;
     gate->open = true;
 }
 
@@ -60,13 +62,20 @@ static mu_status not_open(void) {
 mu_status mu_gate_token_key(mu_gate *gate, mu_token_key *out) {
     MU_LOCKED(&gate->lock);
     *out = gate->token_key;
-    return gate->open ? MU_OK : not_open();
+    if (!gate->open)
+        return not_open();
+    return gate->takes_tokens ? MU_OK : MU_ERROR(MU_UNAUTHENTICATED, "no token is taken here");
+}
+
+static bool is_open(mu_gate *gate) {
+    MU_LOCKED(&gate->lock);
+    return gate->open;
 }
 
 mu_status mu_gate_recheck(mu_gate *gate, const mu_identity *identity, int64_t now) {
     const char *role = mu_role_name(identity->role);
-    if (identity->role != MU_PB_ROLE_COORDINATOR)
-        MU_TRY(mu_gate_token_key(gate, &(mu_token_key){0}));
+    if (identity->role != MU_PB_ROLE_COORDINATOR && !is_open(gate))
+        return not_open();
     if (now >= identity->expires)
         return MU_ERROR(MU_UNAUTHENTICATED, "the credential of %s %s expired at %s", role,
                         identity->id, mu_format_date(identity->expires).text);
@@ -135,6 +144,20 @@ mu_status mu_gate_revoke(mu_gate *gate, const char *id) {
         ids[i] = later;
     }
     return MU_OK;
+}
+
+mu_status mu_gate_learn(mu_gate *gate, const mu_pb_revocations *revocations) {
+    for (size_t i = 0; revocations && i < revocations->n_ids; i++)
+        MU_TRY(mu_gate_revoke(gate, revocations->ids[i]));
+    return MU_OK;
+}
+
+mu_status mu_gate_copy_revocations(mu_gate *gate, mu_strings *copy) {
+    MU_LOCKED(&gate->lock);
+    if (copy->count == gate->revoked.count)
+        return MU_OK;
+    mu_strings_clear(copy);
+    return mu_strings_add_all(copy, gate->revoked.items, gate->revoked.count);
 }
 
 const mu_strings *mu_gate_revocations(const mu_gate *gate) {

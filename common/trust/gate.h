@@ -13,6 +13,7 @@ MU_MUST_USE mu_status mu_gate_create(const char *ca, mu_gate **out);
 void mu_gate_destroy(mu_gate *gate);
 MU_DEFINE_DROP(mu_gate, mu_gate_destroy);
 
+/* With no `key` it admits certificates alone. */
 void mu_gate_open(mu_gate *gate, const mu_token_key *key);
 MU_MUST_USE mu_status mu_gate_token_key(mu_gate *gate, mu_token_key *out);
 
@@ -27,7 +28,11 @@ MU_MUST_USE mu_status mu_gate_recheck(mu_gate *gate, const mu_identity *identity
 
 /* `id` is a member's or a token's. */
 MU_MUST_USE mu_status mu_gate_revoke(mu_gate *gate, const char *id);
+MU_MUST_USE mu_status mu_gate_learn(mu_gate *gate, const mu_pb_revocations *revocations);
 bool mu_gate_is_revoked(mu_gate *gate, const char *id);
 const mu_strings *mu_gate_revocations(const mu_gate *gate);
+
+/* For other threads: brings `copy` up to date. */
+MU_MUST_USE mu_status mu_gate_copy_revocations(mu_gate *gate, mu_strings *copy);
 
 #endif

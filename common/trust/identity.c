@@ -174,6 +174,12 @@ mu_status mu_identity_from_uri(const char *uri, mu_identity *out) {
     return MU_OK;
 }
 
+mu_identity_text mu_peer_name(const char *label) {
+    mu_identity_text out = {""};
+    mu_text_append(out.text, sizeof out.text, "%s." MU_PEER_DOMAIN, label);
+    return out;
+}
+
 mu_identity_text mu_worker_name(const char *id) {
     mu_identity_text name = {""};
     mu_text_append(name.text, sizeof name.text, "%s." MU_WORKER_NAME, id);

@@ -17,6 +17,7 @@ enum {
 #define MU_DOMAIN "muster.internal"
 #define MU_COORDINATOR_NAME "coordinator." MU_DOMAIN
 #define MU_WORKER_NAME "worker." MU_DOMAIN
+#define MU_PEER_DOMAIN "peer." MU_DOMAIN
 
 typedef mu_pb_role mu_role;
 
@@ -77,6 +78,9 @@ MU_MUST_USE mu_status mu_identity_from_uri(const char *uri, mu_identity *out);
 
 /* The name by which the worker `id` is verified. */
 mu_identity_text mu_worker_name(const char *id);
+
+/* The same for a peer's own name, or its realm. */
+mu_identity_text mu_peer_name(const char *label);
 
 /* These fail with PERMISSION_DENIED. */
 MU_MUST_USE mu_status mu_identity_check_access(const mu_identity *identity, mu_access access);

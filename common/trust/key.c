@@ -18,19 +18,19 @@ mu_status mu_key_public(const char *private_key, char **out) {
     return mu_public_key_to_pem(key, out);
 }
 
-static mu_status fill_randomly(void *bytes, int size) {
-    if (RAND_bytes(bytes, size) != 1)
+mu_status mu_random_bytes(void *out, size_t size) {
+    if (RAND_bytes_ex(NULL, out, size, 0) != 1)
         return MU_CRYPTO_ERROR(MU_INTERNAL, "cannot get random bytes");
     return MU_OK;
 }
 
 mu_status mu_random_number(uint64_t *out) {
-    return fill_randomly(out, sizeof *out);
+    return mu_random_bytes(out, sizeof *out);
 }
 
 mu_status mu_id_generate(char prefix, char out[static MU_ID_SIZE]) {
     uint8_t bytes[6];
-    MU_TRY(fill_randomly(bytes, sizeof bytes));
+    MU_TRY(mu_random_bytes(bytes, sizeof bytes));
     out[0] = prefix;
     out[1] = '-';
     mu_text_hex(bytes, sizeof bytes, out + 2);

@@ -1,6 +1,8 @@
 #include "coordinator/members/issuer.h"
 
+#include "base/file.h"
 #include "base/machine.h"
+#include "base/path.h"
 #include "base/text.h"
 #include "rpc/control.h"
 #include "trust/key.h"
@@ -66,9 +68,17 @@ static mu_status load_own(const char *folder, mu_credentials *out) {
     return MU_OK;
 }
 
+static mu_status open_peers_authority(const char *state_dir, mu_authority **out) {
+    mu_path folder;
+    MU_TRY(mu_path_format(&folder, "%s/peers", state_dir));
+    MU_TRY(mu_folder_create(folder.text));
+    return mu_authority_open(folder.text, out);
+}
+
 mu_status mu_issuer_open(const mu_coordinator_options *options, mu_issuer *out) {
     MU_TRY(list_hosts(&options->sans, options->listen.host, &out->hosts));
     MU_TRY(mu_token_signer_open(options->state_dir, &out->signer));
+    MU_TRY(open_peers_authority(options->state_dir, &out->peers));
     if (options->tls_dir)
         return load_own(options->tls_dir, &out->credentials);
     MU_TRY(mu_authority_open(options->state_dir, &out->authority));
@@ -77,6 +87,7 @@ mu_status mu_issuer_open(const mu_coordinator_options *options, mu_issuer *out) 
 
 void mu_issuer_clear(mu_issuer *issuer) {
     mu_authority_drop(&issuer->authority);
+    mu_authority_drop(&issuer->peers);
     mu_token_signer_drop(&issuer->signer);
     mu_credentials_clear(&issuer->credentials);
     mu_strings_clear(&issuer->hosts);

@@ -13,6 +13,7 @@
 
 typedef struct mu_issuer {
     mu_authority *authority; /* NULL when the operator supplies the certificates */
+    mu_authority *peers;     /* vouches for engines to each other, and no daemon trusts it */
     mu_token_signer *signer;
     mu_credentials credentials; /* the coordinator's own; their addresses go in tokens */
     mu_strings hosts;           /* best first */

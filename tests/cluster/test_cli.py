@@ -13,6 +13,7 @@ from harness import Cluster, clean_environment, run
 COMMANDS = {
     "dev": [],
     "xgboost": [],
+    "run": [],
     "status": [],
     "job": ["create", "list", "delete"],
     "train": [
@@ -165,7 +166,8 @@ def test_a_coordinator_prints_the_join_command_and_logs_the_rest(env):
 
 def test_status_in_json_has_the_promised_keys(cluster):
     status = cluster.status()
-    assert status.keys() == {"coordinator", "workers", "models", "jobs", "runs"}
+    of_groups = {"groups", "reservations", "demand", "nodes"}
+    assert status.keys() == {"coordinator", "workers", "models", "jobs", "runs", *of_groups}
     (worker,) = status["workers"]
     assert (worker["state"], worker["pid"]) == ("active", cluster.workers[0].pid)
     assert re.fullmatch(r"w-[0-9a-f]+", worker["id"])

@@ -59,6 +59,9 @@ RIGHTS = {
         "Broadcast": "admin client site",
         "Barrier": "admin client site",
         "CollectiveStream": "admin client site",
+        "CertifyPeer": "admin client site",
+        "AttendPeers": "admin client site",
+        "FindPeer": "admin client scoped site",  # an empty request names no place
         "UploadWeights": "admin",
         "CreateRun": "admin",
         "ControlRun": "admin",

@@ -27,7 +27,7 @@ mu_status mu_warden_open(const mu_run_options *options, const mu_host *host, mu_
     if (access(out->keeper.text, X_OK) != 0)
         return MU_ERRNO(errno, "--allow-run needs %s", out->keeper.text);
     out->offer = MU_TAKE(offer);
-    return mu_watcher_create(out->wards.engine, &out->wards.watcher);
+    return mu_engine_watcher(out->wards.engine, &out->wards.watcher);
 }
 
 static mu_status launch(mu_warden *warden, mu_request *request, const mu_pb_launch *order) {
@@ -93,7 +93,6 @@ mu_status mu_warden_serve(mu_server *server, const mu_strings *addresses, mu_war
 void mu_warden_close(mu_warden *warden, mu_time deadline) {
     if (warden->wards.watcher)
         mu_wards_end(&warden->wards, mu_host_check_serving(warden->host), deadline);
-    mu_watcher_drop(&warden->wards.watcher);
     mu_pb_drop(&warden->offer);
     mu_strings_clear(&warden->variables);
 }
