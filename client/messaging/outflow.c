@@ -6,13 +6,13 @@
 #include "client/messaging/endpoint.h"
 
 /* Small enough to be in the cache still when it is encrypted. */
-#define CHUNK_BYTES (256 * MU_KIB)
+#define CHUNK_BYTES (512 * MU_KIB)
 #define MOST_ANSWER_BYTES (1024 * sizeof(mu_item))
 
 /* Shared memory can take parcels as fast as they are made. After so many, other work gets a turn.
  */
 enum {
-    PARCELS_PER_TURN = 16
+    PARCELS_PER_TURN = 8
 };
 
 /* The next parcel: small items, and then perhaps one chunk. */

@@ -41,6 +41,7 @@ struct mu_call {
     bool headers_sent, last_queued, sending_over;
 
     mu_operation receiving;
+    mu_task reading;
     grpc_metadata_array headers;
     grpc_byte_buffer *incoming;
     void *unary_reply;
@@ -123,6 +124,12 @@ static void receive_next(mu_call *call, bool first) {
     mu_operation_start(call->engine, &call->receiving, call->core, batch, count);
 }
 
+/* gRPC sends a window update as soon as it is asked for another message. That costs as much as a
+ * small call, so it waits until whoever steps the engine has acted on the last. */
+static void read_on(mu_task *task) {
+    receive_next(MU_OWNER(task, mu_call, reading), false);
+}
+
 static mu_status outcome_of(const mu_call *call) {
     if (call->code == GRPC_STATUS_OK) {
         if (!call->method->server_streams && !call->unary_reply)
@@ -162,7 +169,8 @@ static void destroy(mu_call *call) {
 
 /* Ends the call once its last reply and its status are in. */
 static void settle(mu_call *call) {
-    if (call->receiving.pending || call->unread || call->closing.pending)
+    if (call->receiving.pending || call->unread || mu_list_is_linked(&call->reading.link) ||
+        call->closing.pending)
         return;
     if (call->channel)
         report_end(call);
@@ -209,8 +217,10 @@ static void choose_way(mu_call *call) {
 static void on_received(mu_operation *operation, bool succeeded) {
     (void)succeeded;
     mu_call *call = MU_OWNER(operation, mu_call, receiving);
-    if (is_inviting(call))
+    if (is_inviting(call)) {
         choose_way(call);
+        return;
+    }
     MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *bytes = MU_TAKE(call->incoming);
     if (bytes && call->channel) {
         mu_status status = deliver(call, bytes);
@@ -219,7 +229,7 @@ static void on_received(mu_operation *operation, bool succeeded) {
         else if (call->paused)
             call->unread = true;
         else if (call->method->server_streams)
-            receive_next(call, false);
+            mu_engine_postpone(call->engine, &call->reading);
     }
     settle(call);
 }
@@ -247,6 +257,7 @@ mu_status mu_call_start(mu_channel *channel, const mu_method *method, const void
         .sending.done = on_sent,
         .last_queued = !method->client_streams,
         .receiving.done = on_received,
+        .reading.run = read_on,
         .closing.done = on_closed,
         .code = GRPC_STATUS_INTERNAL,
     };

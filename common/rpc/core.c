@@ -1,5 +1,6 @@
 #include "rpc/core.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 
 #include "base/text.h"
@@ -9,6 +10,24 @@ enum {
 };
 
 MU_DEFINE_DROP(grpc_auth_context, grpc_auth_context_release);
+
+/* absl::SetMutexDeadlockDetectionMode, in Debian 12's build. */
+#define SET_DEADLOCK_DETECTION \
+    "_ZN4absl7debian329SetMutexDeadlockDetectionModeENS0_15OnDeadlockCycleE"
+
+/* That build leaves on a debugging aid which Abseil's release builds leave off. It updates a graph
+ * at each of gRPC's locks, for a sixth of a small message's time. */
+static void stop_deadlock_detection(void) {
+    void (*set_mode)(int mode) = NULL;
+    *(void **)&set_mode = dlsym(RTLD_DEFAULT, SET_DEADLOCK_DETECTION);
+    if (set_mode)
+        set_mode(0);
+}
+
+void mu_grpc_start(void) {
+    stop_deadlock_detection();
+    grpc_init();
+}
 
 gpr_timespec mu_time_to_grpc(mu_time time) {
     if (time == MU_NEVER)

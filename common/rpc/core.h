@@ -39,6 +39,9 @@ typedef struct mu_operation {
     bool succeeded;
 } mu_operation;
 
+/* grpc_init, which grpc_shutdown undoes. */
+void mu_grpc_start(void);
+
 grpc_completion_queue *mu_engine_queue(const mu_engine *engine);
 
 /* Marks `operation` pending, and returns the tag to give gRPC with the engine's queue. */

@@ -9,22 +9,22 @@
 
 #define POLL_TIME (100 * MU_MICROSECOND)
 
-/* Then gRPC gets a turn. */
-enum {
-    LONGEST_STREAK = 16
-};
+/* A look at gRPC's queue takes longer than a message through shared memory. While those are what
+ * comes, it gets one this often. */
+#define QUEUE_INTERVAL (40 * MU_MICROSECOND)
 
 struct mu_engine {
     grpc_completion_queue *queue;
     size_t operations; /* pending, apart from `wake` */
     mu_list timers;    /* soonest first */
-    mu_list deferred;
+    mu_list postponed, deferred;
     bool deferring; /* one of those is running */
     mu_time poll_until;
     atomic_bool stopped;
 
     mu_list sources;
-    unsigned streak; /* of steps that they have taken */
+    bool sources_lead; /* the latest event was theirs */
+    mu_time queue_due;
     mu_watcher *watcher;
 
     pthread_mutex_t *guard; /* NULL unless it is shared */
@@ -41,20 +41,21 @@ struct mu_engine {
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t rung;
     mu_list posted;
-    mu_list sighted; /* operations that a lookout has taken from the queue */
-    bool ringing;
+    mu_list sighted;     /* operations that a lookout has taken from the queue */
+    atomic_bool ringing; /* may be read without it */
 };
 
 mu_status mu_engine_create(mu_engine **out) {
     mu_engine *engine = NULL;
     MU_TRY(MU_NEW(engine));
-    grpc_init();
+    mu_grpc_start();
     engine->queue = grpc_completion_queue_create_for_next(NULL);
     engine->bell_channel = grpc_lame_client_channel_create("bell", GRPC_STATUS_UNAVAILABLE, "bell");
     engine->bell = grpc_channel_create_call(engine->bell_channel, NULL, 0, engine->queue,
                                             grpc_slice_from_static_string("/bell"), NULL,
                                             mu_time_to_grpc(MU_NEVER), NULL);
     mu_list_init(&engine->timers);
+    mu_list_init(&engine->postponed);
     mu_list_init(&engine->deferred);
     mu_list_init(&engine->sources);
     mu_list_init(&engine->posted);
@@ -67,7 +68,7 @@ mu_status mu_engine_create(mu_engine **out) {
 
 void mu_engine_destroy(mu_engine *engine) {
     /* What is left belongs to cancelled calls, which free themselves as it completes. */
-    while (engine->operations > 0)
+    while (engine->operations > 0 || !mu_list_is_empty(&engine->postponed))
         mu_engine_step(engine, MU_NEVER);
     mu_watcher_drop(&engine->watcher);
     grpc_call_unref(engine->bell);
@@ -240,12 +241,14 @@ static bool poll_sources(mu_engine *engine) {
         mu_source *source = MU_OWNER(link, mu_source, link);
         mu_engine_add_source(engine, source);
         if (source->poll(source))
-            return true;
+            return engine->sources_lead = true;
     }
     return false;
 }
 
 bool mu_engine_doze(mu_engine *engine, mu_time *until) {
+    if (!mu_list_is_empty(&engine->postponed))
+        return false;
     MU_LIST_EACH (at, &engine->sources)
         if (!MU_OWNER(at, mu_source, link)->doze(MU_OWNER(at, mu_source, link)))
             return false;
@@ -266,46 +269,66 @@ void mu_engine_look_out(mu_engine *engine, mu_time until) {
     }
 }
 
-static grpc_event next_event(mu_engine *engine, mu_time deadline, bool polling) {
+static void release_guard(const mu_engine *engine) {
     if (engine->guard)
         pthread_mutex_unlock(engine->guard);
-    grpc_event event = {.type = GRPC_QUEUE_TIMEOUT};
-    if (engine->guard || engine->operations > 0 || wait_for_bell(engine, deadline))
-        event = grpc_completion_queue_next(engine->queue, mu_time_to_grpc(deadline), NULL);
-    /* The peer may be waiting for this very core. */
-    if (polling && event.type == GRPC_QUEUE_TIMEOUT)
-        sched_yield();
-    if (engine->guard)
-        pthread_mutex_lock(engine->guard);
-    engine->asleep_until = 0;
-    return event;
 }
 
-static bool handle_event(mu_engine *engine, grpc_event event) {
+static void retake_guard(const mu_engine *engine) {
+    if (engine->guard)
+        pthread_mutex_lock(engine->guard);
+}
+
+static bool await_queue(mu_engine *engine, mu_time deadline) {
+    grpc_event event = {.type = GRPC_QUEUE_TIMEOUT};
+    release_guard(engine);
+    if (engine->guard || engine->operations > 0 || wait_for_bell(engine, deadline))
+        event = grpc_completion_queue_next(engine->queue, mu_time_to_grpc(deadline), NULL);
+    retake_guard(engine);
+    engine->asleep_until = 0;
+    if (engine->sources_lead)
+        engine->queue_due = mu_now() + QUEUE_INTERVAL;
     if (event.type != GRPC_OP_COMPLETE)
         return false;
-    if (event.tag == &engine->wake)
+    if (event.tag == &engine->wake) {
         run_posted(engine);
-    else
+    } else {
+        engine->sources_lead = false;
         mu_operation_finish(engine, event.tag, event.success);
+    }
     return true;
+}
+
+/* The sources and the queue each go first when the other has had the latest event. */
+static bool poll_all(mu_engine *engine, mu_time now) {
+    if (!engine->sources_lead)
+        return poll_sources(engine) || await_queue(engine, 0);
+    return ((now >= engine->queue_due || engine->ringing) && await_queue(engine, 0)) ||
+           poll_sources(engine);
 }
 
 static bool await_event(mu_engine *engine, mu_time deadline) {
     for (engine->nudged = false; !engine->nudged;) {
-        if (engine->streak++ < LONGEST_STREAK && poll_sources(engine))
-            return true;
-        engine->streak = 0;
         mu_time now = mu_now();
         mu_time until = MU_MIN(deadline, next_timer(engine));
-        bool polling = now < until && ((now < engine->poll_until && engine->operations > 0) ||
-                                       !mu_engine_doze(engine, &(mu_time){0}));
-        if (handle_event(engine, next_event(engine, polling ? 0 : until, polling)))
+        bool expecting = now < engine->poll_until && engine->operations > 0;
+        if (now < until && !expecting && mu_engine_doze(engine, &(mu_time){0}))
+            return await_queue(engine, until) || poll_sources(engine);
+        if (poll_all(engine, now))
             return true;
-        if (!polling)
-            return poll_sources(engine);
+        if (now >= until)
+            return false;
+        /* The peer may be waiting for this very core. */
+        release_guard(engine);
+        sched_yield();
+        retake_guard(engine);
     }
     return false;
+}
+
+void mu_engine_postpone(mu_engine *engine, mu_task *task) {
+    mu_list_append(&engine->postponed, &task->link);
+    mu_engine_nudge(engine);
 }
 
 void mu_engine_defer(mu_engine *engine, mu_task *task) {
@@ -324,6 +347,8 @@ static void run_deferred(mu_engine *engine) {
 }
 
 bool mu_engine_step(mu_engine *engine, mu_time deadline) {
+    for (mu_list *link; (link = mu_list_pop(&engine->postponed));)
+        MU_OWNER(link, mu_task, link)->run(MU_OWNER(link, mu_task, link));
     bool worked = await_event(engine, deadline);
     worked |= fire_timers(engine);
     run_deferred(engine);

@@ -58,6 +58,9 @@ void mu_engine_post(mu_engine *engine, mu_task *task);
 /* Safe from any thread. Has the step under way, or the next, return soon. */
 void mu_engine_wake(mu_engine *engine);
 
+/* Runs `task` as the next step begins. It must start an operation. */
+void mu_engine_postpone(mu_engine *engine, mu_task *task);
+
 /* From a callback: runs `task` as this step ends, where it may step the engine itself. Such tasks
  * run one at a time, in order. */
 void mu_engine_defer(mu_engine *engine, mu_task *task);

@@ -55,11 +55,12 @@ bool mu_served_call_is_idle(const mu_served_call *call) {
     return !call->sending.pending && call->outbox.count == 0 && !atomic_load(&call->abandoned);
 }
 
-static void receive_next(mu_served_call *call) {
-    if (call->receiving.pending || call->input_over ||
-        call->holds + (call->reads_on ? 0 : call->outbox.count) >= WINDOW_MESSAGES ||
-        call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
-        return;
+static bool is_receiving(const mu_served_call *call) {
+    return call->receiving.pending || mu_list_is_linked(&call->reading.link);
+}
+
+static void read_on(mu_task *task) {
+    mu_served_call *call = MU_OWNER(task, mu_served_call, reading);
     grpc_op batch = {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
     if (call->shortcut)
         mu_shortcut_receive(call->shortcut, &call->incoming, &call->receiving);
@@ -67,11 +68,19 @@ static void receive_next(mu_served_call *call) {
         mu_operation_start(call->lane->engine, &call->receiving, call->core, &batch, 1);
 }
 
+/* At the next step, for the reason that call.c gives. */
+static void receive_next(mu_served_call *call) {
+    if (is_receiving(call) || call->input_over ||
+        call->holds + (call->reads_on ? 0 : call->outbox.count) >= WINDOW_MESSAGES ||
+        call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
+        return;
+    mu_engine_postpone(call->lane->engine, &call->reading);
+}
+
 void mu_served_call_advance(mu_served_call *call) {
     mu_served_call_send(call);
     receive_next(call);
-    if (call->holds > 0 || call->receiving.pending || call->sending.pending ||
-        call->closing.pending)
+    if (call->holds > 0 || is_receiving(call) || call->sending.pending || call->closing.pending)
         return;
     mu_list_remove(&call->link);
     mu_shortcut_drop(&call->shortcut);
@@ -281,6 +290,7 @@ void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *ad
         .deadline = admission->deadline,
         .invitation = admission->invitation,
         .receiving.done = on_received,
+        .reading.run = read_on,
         .sending.done = on_sent,
         .closing.done = on_closed,
     };

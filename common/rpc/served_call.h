@@ -26,6 +26,7 @@ typedef struct mu_served_call {
     mu_shortcut *shortcut;
 
     mu_operation receiving;
+    mu_task reading;
     grpc_byte_buffer *incoming;
     bool input_over, heard, half_closed;
     bool reads_on; /* however many replies are unsent */

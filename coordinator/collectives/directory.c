@@ -151,9 +151,13 @@ static mu_status find(void *context, mu_request *request, const mu_pb_find_peer_
     mu_index_key key;
     MU_TRY(find_place(directory, request, wish->place, &job, &key));
     const mu_index_entry *found = mu_index_find(&directory->places, key);
-    const char *address = found ? MU_OWNER(found, attendee, place)->address : "";
-    mu_rpc_coordinator_find_peer_reply(request,
-                                       &MU_PB(find_peer_reply, .address = (char *)address));
+    mu_pb_find_peer_reply reply = MU_PB(find_peer_reply);
+    if (found) {
+        const attendee *there = MU_OWNER(found, attendee, place);
+        reply.address = (char *)there->address;
+        reply.id = (char *)mu_request_identity(there->request)->id;
+    }
+    mu_rpc_coordinator_find_peer_reply(request, &reply);
     return MU_OK;
 }
 

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from muster import transformers as transformers
     from muster._cluster import Cluster, Model, connect
     from muster._communicator import Communicator
+    from muster._peers.messages import Message
     from muster._training.run import Run
     from muster._training.trainer import Assignment, Trainer
     from muster._worker import WorkerClient
@@ -61,6 +62,7 @@ __all__ = [
     "InvalidArgumentError",
     "MemberDiedError",
     "MemberError",
+    "Message",
     "Model",
     "MusterError",
     "NotFoundError",
@@ -87,6 +89,7 @@ _MODULES = {
     "Assignment": "_training.trainer",
     "Cluster": "_cluster",
     "Communicator": "_communicator",
+    "Message": "_peers.messages",
     "Model": "_cluster",
     "Run": "_training.run",
     "Trainer": "_training.trainer",

@@ -35,6 +35,12 @@ _WAKING_TRIES = 3
 _WAKING_INTERVAL = 0.1
 _LONGEST_TIMEOUT = 30 * 86400.0  # fits ExecRequest.timeout_ms
 
+KEEPALIVE_OPTIONS = (
+    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+)
 _OPTIONS = (
     ("grpc.max_receive_message_length", _MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", _MAX_MESSAGE_BYTES),
@@ -45,10 +51,7 @@ _OPTIONS = (
     ("grpc.service_config_disable_resolution", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
-    ("grpc.keepalive_timeout_ms", _KEEPALIVE_MS),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.max_pings_without_data", 0),
+    *KEEPALIVE_OPTIONS,
 )
 
 _STRANGER = (
@@ -104,8 +107,8 @@ def check_timeout(timeout: float) -> float:
 
 
 class Channel:
-    """Safe from any thread. `role` is "coordinator" or "worker": the peer is verified by the name
-    that goes with it, wherever it is. With `worker_id`, only that worker will do."""
+    """Safe from any thread. `role` is "coordinator", "worker" or "peer": the other end is verified
+    by the name that goes with it, wherever it is. With `worker_id`, only that one will do."""
 
     def __init__(
         self,

@@ -1,43 +1,36 @@
-"""Collectives on numpy arrays and torch tensors."""
+"""Collectives and tagged messages on numpy arrays and torch tensors."""
 
 import concurrent.futures
 import math
-import sys
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from muster import _arrays, _parts, _wire
-from muster._channel import Channel
-from muster._errors import InvalidArgumentError, MusterError, ResourceExhaustedError
+from muster import _parts, _wire
+from muster._channel import Channel, check_timeout
+from muster._errors import (
+    InvalidArgumentError,
+    MusterError,
+    ResourceExhaustedError,
+    describe_failure,
+    error_for,
+)
 from muster._exec import check_index
+from muster._futures import AwaitableFuture
+from muster._operand import Operand, bytes_of
 from muster._parts import Bytes, Call
+from muster._peers import messages
+from muster._peers.items import EXACT
+from muster._peers.messages import Message
 from muster._session import Session
 
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from muster._peers.messenger import Messenger
 
-# By numpy's kind and size.
-_DATA_TYPES = {
-    (code[0], int(code[1:])): _wire.enum("DataType", f"DATA_TYPE_{name}")
-    for code, name in {
-        "f2": "F16",
-        "f4": "F32",
-        "f8": "F64",
-        "f16": "LONG_DOUBLE",
-        "i1": "I8",
-        "i2": "I16",
-        "i4": "I32",
-        "i8": "I64",
-        "u1": "U8",
-        "u2": "U16",
-        "u4": "U32",
-        "u8": "U64",
-        "b1": "U8",
-    }.items()
-}
+Result = TypeVar("Result")
 
 # Each operation's names, and the one that does its work on bools.
 _OPERATIONS = (
@@ -69,95 +62,18 @@ def _parse_operation(op: Any, on_bools: bool) -> int:
     raise InvalidArgumentError(f"op must be one of {known}, not {op!r}")
 
 
-def _bytes_of(array: NDArray[Any]) -> Bytes:
-    return array.reshape(-1).view(np.uint8)
-
-
-class _Operand:
-    """The caller's array as it travels, and the way back to the caller's kind of array."""
-
-    def __init__(self, given: Any, as_bfloat16: bool = False) -> None:
-        array = _arrays.to_numpy(given, "array")
-        self._given = given
-        self._storage = array.dtype
-        kind = (array.dtype.kind, array.dtype.itemsize)
-        if kind not in _DATA_TYPES:
-            raise InvalidArgumentError(
-                f"a collective takes floats, integers or bools, not {array.dtype}"
-            )
-        self.dtype = _DATA_TYPES[kind]
-        if kind == ("u", 2) and (as_bfloat16 or _arrays.is_bfloat16(given)):
-            self.dtype = _arrays.BF16.number
-        elif as_bfloat16:
-            raise InvalidArgumentError(f"bfloat16's bit patterns are uint16, not {array.dtype}")
-        self.array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-        self.bytes = _bytes_of(self.array)
-
-    def like_given(self, array: NDArray[Any]) -> Any:
-        array = array.astype(self._storage, copy=False)
-        dtype = getattr(self._given, "dtype", None)
-        if _arrays.is_tensor(self._given):
-            return sys.modules["torch"].from_numpy(array).view(dtype).to(self._given.device)
-        return array.view(dtype) if isinstance(dtype, np.dtype) else array
-
-    def prepare_result(self, shape: tuple[int, ...], out: Any) -> tuple[Bytes, Callable[[], Any]]:
-        """Where replies are put, and what then gives the caller's result."""
-        if out is not None:
-            target = self._check_out(out, shape)
-            if target is not None and self._can_fill(target):
-                return _bytes_of(target), lambda: out
-        array = np.empty(shape, self.array.dtype)
-
-        def finish() -> Any:
-            if out is None:
-                return self.like_given(array)
-            if target is None:
-                with sys.modules["torch"].inference_mode():
-                    out.data.copy_(self.like_given(array))
-            else:
-                target[...] = array
-            return out
-
-        return _bytes_of(array), finish
-
-    def _check_out(self, out: Any, shape: tuple[int, ...]) -> NDArray[Any] | None:
-        """Its memory, unless that is a device's."""
-        tensor = _arrays.is_tensor(self._given)
-        if not (_arrays.is_tensor(out) if tensor else isinstance(out, np.ndarray)):
-            raise InvalidArgumentError(
-                f"out must be a {'tensor' if tensor else 'numpy array'}, not {type(out).__name__}"
-            )
-        dtype = getattr(self._given, "dtype", self._storage)
-        if out.dtype != dtype or tuple(out.shape) != shape:
-            raise InvalidArgumentError(
-                f"out must be {dtype} of the shape {shape}, not {out.dtype} of {tuple(out.shape)}"
-            )
-        if tensor and not out.is_cpu:
-            return None
-        target = _arrays.to_numpy(out, "out")
-        if not target.flags.writeable:
-            raise InvalidArgumentError("out is read-only")
-        return target
-
-    def _can_fill(self, target: NDArray[Any]) -> bool:
-        """Whether replies can go straight there, without overwriting a part that is yet to go."""
-        if not target.flags.c_contiguous or target.dtype != self.array.dtype:
-            return False
-        if not np.may_share_memory(target, self.array):
-            return True
-        return target.nbytes == self.array.nbytes and target.ctypes.data == self.array.ctypes.data
-
-
 class Communicator:
     """One rank of a job, from `Cluster.communicator`.
 
     Every rank makes the same calls in the same order. A result is in the kind of array and dtype
     that was given, and is written to `out` if there is one, which may be the array itself.
 
-    Each `_async` form returns a Future at once. Leave its arrays alone until that is done. Its
-    callbacks run on the thread that reads replies, so they must not wait for another call.
+    Each `_async` form returns a Future at once, which asyncio can await. Leave its arrays alone
+    until that is done. Its callbacks run on the thread that reads replies, so they must not wait
+    for another call.
 
-    A failure of one call ends them all, and every later one raises it too.
+    A failure of one collective ends them all, and every later one raises it too. A rank that is
+    lost fails only the sends and receives that name it.
     """
 
     def __init__(self, channel: Channel, job: str, rank: int, timeout: float) -> None:
@@ -168,6 +84,11 @@ class Communicator:
             channel.close()
             raise
         self._in_flight: set[Future[Any]] = set()
+        self._channel, self._timeout = channel, timeout
+        self._circle = ""
+        self._messenger: Messenger | None = None
+        self._opening = threading.Lock()
+        self._closed = False
         self.job = job
         self.rank = rank
         self.world_size: int = terms.settings.world_size
@@ -184,6 +105,8 @@ class Communicator:
     def __del__(self) -> None:
         if hasattr(self, "_session"):
             self._session.abandon()
+        if messenger := getattr(self, "_messenger", None):
+            messenger.abandon()
 
     @property
     def failure(self) -> MusterError | None:
@@ -192,11 +115,16 @@ class Communicator:
 
     def close(self, reason: str = "") -> None:
         """Leaves the job's run, and cancels the calls in flight. A call of another rank that lacks
-        this one fails at once. Give a `reason` only for a failure: the other ranks are told it."""
+        this one fails at once. Give a `reason` only for a failure: the other ranks are told it.
+        Without one, it waits for other ranks to take the messages that were sent to them."""
         self._session.close(reason)
+        with self._opening:
+            self._closed = True
+        if self._messenger:
+            self._messenger.close(failed=bool(reason))
 
     def wait(self) -> None:
-        """Returns when the calls in flight have ended, well or not."""
+        """Returns when the collectives and sends in flight have ended, well or not."""
         concurrent.futures.wait(self._in_flight.copy())
 
     def allreduce(
@@ -226,10 +154,85 @@ class Communicator:
         """Returns when every rank has called it."""
         self._wait(self.barrier_async())
 
+    def send(self, data: Any, to: int, tag: int = 0, *, timeout: float | None = None) -> None:
+        """Sends the bytes of an array, or bytes, straight to the rank `to`. Up to 64 KiB go at
+        once, and more wait for their receive, for `timeout` seconds or else the job's timeout."""
+        self._wait(self.send_async(data, to, tag, timeout=timeout))
+
+    def recv(
+        self,
+        out: Any = None,
+        source: int | None = None,
+        tag: int = 0,
+        *,
+        mask: int = EXACT,
+        timeout: float | None = None,
+    ) -> Message:
+        """The earliest message from `source`, or from any rank, whose tag agrees with `tag` in the
+        bits of `mask`. Its bytes go to the start of `out`, or to a new bytearray."""
+        return self._wait(self.recv_async(out, source, tag, mask=mask, timeout=timeout))
+
+    def send_async(
+        self, data: Any, to: int, tag: int = 0, *, timeout: float | None = None
+    ) -> AwaitableFuture[None]:
+        to, tag = self._check_peer(to), messages.check_bits(tag, "tag")
+        future = self._transfer(to, tag, None, messages.outgoing(data), timeout, lambda _: None)
+        self._track(future)
+        return future
+
+    def recv_async(
+        self,
+        out: Any = None,
+        source: int | None = None,
+        tag: int = 0,
+        *,
+        mask: int = EXACT,
+        timeout: float | None = None,
+    ) -> AwaitableFuture[Message]:
+        """Its future can be cancelled until it has a message."""
+        source = None if source is None else self._check_peer(source)
+        tag, mask = messages.check_bits(tag, "tag"), messages.check_bits(mask, "mask")
+        buffer, finish = messages.incoming(out)
+        return self._transfer(source, tag, mask, buffer, timeout, finish)
+
+    def _check_peer(self, rank: int) -> int:
+        rank = check_index(rank, "rank")
+        if rank >= self.world_size or rank == self.rank:
+            raise InvalidArgumentError(
+                f"rank {rank} is not another of the {self.world_size} ranks: this is {self.rank}"
+            )
+        return rank
+
+    def _transfer(
+        self,
+        peer: int | None,
+        tag: int,
+        mask: int | None,
+        buffer: memoryview | None,
+        timeout: float | None,
+        finish: Callable[[Any], Any],
+    ) -> AwaitableFuture[Any]:
+        timeout = None if timeout is None else check_timeout(timeout)
+        return self._open_messenger().start(peer, tag, mask, buffer, timeout, finish)
+
+    def _open_messenger(self) -> "Messenger":
+        """Not before it is needed, since it listens on a port."""
+        with self._opening:
+            if self._closed and (failure := self.failure):
+                raise error_for(failure.code, failure.message)
+            if not self._messenger:
+                from muster._peers.messenger import Messenger
+
+                channel = self._channel.beside()
+                self._messenger = Messenger(
+                    channel, self.job, self.rank, self._circle, self._timeout
+                )
+            return self._messenger
+
     def allreduce_async(
         self, array: Any, op: str = "sum", out: Any = None, *, as_bfloat16: bool = False
-    ) -> Future[Any]:
-        operand = _Operand(array, as_bfloat16)
+    ) -> AwaitableFuture[Any]:
+        operand = Operand(array, as_bfloat16)
         operation = _parse_operation(op, operand.array.dtype.kind == "b")
         result, finish = operand.prepare_result(operand.array.shape, out)
         size = len(result)
@@ -237,8 +240,8 @@ class Communicator:
         call.dtype, call.operation = operand.dtype, operation
         return self._start(call, finish)
 
-    def allgather_async(self, array: Any, out: Any = None) -> Future[Any]:
-        operand = _Operand(array)
+    def allgather_async(self, array: Any, out: Any = None) -> AwaitableFuture[Any]:
+        operand = Operand(array)
         result, finish = operand.prepare_result((self.world_size, *operand.array.shape), out)
         size = len(operand.bytes)
         sizes = (size,) * self.world_size
@@ -246,8 +249,8 @@ class Communicator:
             Call(_parts.ALLGATHER, size, operand.bytes, result, sizes, dtype=operand.dtype), finish
         )
 
-    def allgatherv_async(self, array: Any, *, return_counts: bool = False) -> Future[Any]:
-        operand = _Operand(array)
+    def allgatherv_async(self, array: Any, *, return_counts: bool = False) -> AwaitableFuture[Any]:
+        operand = Operand(array)
         row_shape = operand.array.shape[1:]
         row_bytes = math.prod(row_shape) * operand.array.itemsize
         if not row_bytes:
@@ -264,7 +267,7 @@ class Communicator:
                 raise ResourceExhaustedError(
                     f"there is no memory for the {sum(sizes)} bytes that the ranks send"
                 ) from None
-            return _bytes_of(joined)
+            return bytes_of(joined)
 
         def finish() -> Any:
             result = operand.like_given(joined)
@@ -274,8 +277,8 @@ class Communicator:
         call.dtype, call.allocate = operand.dtype, allocate
         return self._start(call, finish)
 
-    def broadcast_async(self, array: Any, root: int = 0, out: Any = None) -> Future[Any]:
-        operand = _Operand(array)
+    def broadcast_async(self, array: Any, root: int = 0, out: Any = None) -> AwaitableFuture[Any]:
+        operand = Operand(array)
         root = check_index(root, "root")
         result, finish = operand.prepare_result(operand.array.shape, out)
         call = Call(_parts.BROADCAST, len(result), dtype=operand.dtype, root=root)
@@ -286,11 +289,11 @@ class Communicator:
             call.result, call.sizes = result, (len(result),)
         return self._start(call, finish)
 
-    def barrier_async(self) -> Future[None]:
+    def barrier_async(self) -> AwaitableFuture[None]:
         return self._start(Call(_parts.BARRIER), lambda: None)
 
-    def _start(self, call: Call, finish: Callable[[], Result]) -> Future[Result]:
-        future: Future[Result] = Future()
+    def _start(self, call: Call, finish: Callable[[], Result]) -> AwaitableFuture[Result]:
+        future: AwaitableFuture[Result] = AwaitableFuture()
         future.set_running_or_notify_cancel()  # the other ranks count on it
 
         def settle(failure: MusterError | None) -> None:
@@ -304,9 +307,12 @@ class Communicator:
                 future.set_result(result)
 
         self._session.start(call, settle)
+        self._track(future)
+        return future
+
+    def _track(self, future: Future[Any]) -> None:
         self._in_flight.add(future)
         future.add_done_callback(self._in_flight.discard)
-        return future
 
     def _wait(self, future: Future[Result]) -> Result:
         try:
@@ -325,11 +331,3 @@ def _count_rows(sizes: Sequence[int], row_bytes: int) -> list[int]:
                 "allgatherv only the first dimensions may differ"
             )
     return [size // row_bytes for size in sizes]
-
-
-def describe_failure(error: BaseException | None) -> str:
-    """What other ranks may learn of the exception that ends this one. Its text could hold a site's
-    data."""
-    if error is None or (isinstance(error, SystemExit) and not error.code):
-        return ""
-    return f"it raised {type(error).__name__}"

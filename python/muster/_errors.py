@@ -1,5 +1,7 @@
 """Every failure is a gRPC status code and a message that names the cause."""
 
+import sys
+
 from grpc import StatusCode
 
 
@@ -90,3 +92,16 @@ def error_for(code: StatusCode | int, message: str) -> MusterError:
     error = _CLASSES.get(code, MusterError)(message)
     error.code = code
     return error
+
+
+def current_error() -> BaseException | None:
+    """The one that a `finally` is passing on, or that has ended a script."""
+    return sys.exc_info()[1] or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+
+
+def describe_failure(error: BaseException | None) -> str:
+    """What other ranks may learn of the exception that ends this one. Its text could hold a site's
+    data."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return ""
+    return f"it raised {type(error).__name__}"

@@ -170,11 +170,31 @@ def check_the_communicator_on_tensors(rank):
     same(mine, of_rank(1, torch.bfloat16))
 
 
-def check_refusals(rank, size):
-    with pytest.raises(NotImplementedError, match="does not support send"):
-        dist.batch_isend_irecv([dist.P2POp(dist.isend, torch.ones(1), (rank + 1) % size)])
-    with pytest.raises(NotImplementedError, match="does not support recv"):
-        dist.recv(torch.ones(1))
+def check_sends_and_receives(rank, size):
+    after, before = (rank + 1) % size, (rank - 1) % size
+    for dtype in (torch.float32, torch.bfloat16, torch.complex64):
+        got = torch.zeros_like(of_rank(rank, dtype).T)
+        sending = dist.isend(of_rank(rank, dtype).T, after, tag=-1)
+        dist.irecv(got, before, tag=-1).wait()
+        sending.wait()
+        same(got, of_rank(before, dtype).T)
+
+    large, got = torch.full((500_000,), float(rank)), torch.empty(500_000)
+    ring = [dist.P2POp(dist.isend, large, after), dist.P2POp(dist.irecv, got, before)]
+    for work in dist.batch_isend_irecv(ring):
+        work.wait()
+    same(got, torch.full_like(got, before))
+
+    # A second group on the same job keeps its messages apart.
+    group, number = dist.new_group(), torch.zeros(1)
+    dist.send(torch.ones(1), after, group)
+    dist.send_object_list([{"from": rank}], after)
+    dist.recv_object_list(objects := [None], before)
+    assert (dist.recv(number, group=group), number.item()) == (before, 1)
+    assert objects == [{"from": before}]
+
+
+def check_refusals(size):
     with pytest.raises(NotImplementedError, match="does not support all_to_all"):
         dist.all_to_all_single(torch.ones(size), torch.ones(size))
     with pytest.raises(ValueError, match=r"output must be 3 of torch\.float32, not 2 of"):
@@ -241,7 +261,8 @@ def everything():
     check_moves(rank, size)
     check_objects(rank, size)
     check_the_communicator_on_tensors(rank)
-    check_refusals(rank, size)
+    check_sends_and_receives(rank, size)
+    check_refusals(size)
     check_a_group_of_all_is_independent(rank)
     pair = dist.new_group([0, 2], timeout=timedelta(seconds=88))
     if rank != 1:

@@ -124,8 +124,8 @@ MU_MUST_USE mu_status mu_transfer_wait(mu_transfer *transfer, double timeout_s,
 
 /* Ends it, and says whether that was as CANCELLED. One whose bytes are already moving gets
  * `patience_s` to succeed, or none if that is 0 or less, and is then cut off, which fails the
- * peer's transfer too. From a callback there is no patience, and its own callback runs later in the
- * pass. */
+ * peer's transfer unless that is over. From a callback there is no patience, and its own callback
+ * runs later in the pass. */
 bool mu_transfer_cancel(mu_transfer *transfer, double patience_s);
 
 /* The same for all that are in flight. Returns how many were cancelled. */

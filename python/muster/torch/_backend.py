@@ -7,7 +7,6 @@ import hashlib
 import importlib
 import os
 import secrets
-import sys
 from datetime import timedelta
 from typing import Any
 
@@ -16,12 +15,14 @@ import torch
 import torch.distributed as dist
 
 from muster._cluster import Cluster, connect
-from muster._communicator import Communicator, describe_failure
+from muster._communicator import Communicator
 from muster._errors import (
     AlreadyExistsError,
     DeadlineExceededError,
     MusterError,
     PermissionDeniedError,
+    current_error,
+    describe_failure,
 )
 from muster.torch import _rendezvous
 from muster.torch._group import ProcessGroup
@@ -56,6 +57,7 @@ class _Member:
             # A first call keeps a job's sessions apart: each forms before any rank begins the next.
             proposal = np.frombuffer(secrets.token_bytes(6), np.uint8)
             self.run: str = self.communicator.broadcast(proposal).tobytes().hex()
+            self.communicator._circle = self.run  # several groups may share the job
             if owned:
                 self._exit = cluster.communicator(job, rank)
                 self._exit.barrier()
@@ -67,7 +69,7 @@ class _Member:
         if self not in _MEMBERS or os.getpid() != self._process:
             return
         _MEMBERS.remove(self)
-        reason = describe_failure(_current_error()) or ("it aborted" if abort else "")
+        reason = describe_failure(current_error()) or ("it aborted" if abort else "")
         try:
             if not reason:
                 self.communicator.wait()
@@ -90,11 +92,6 @@ class _Member:
 
 
 _MEMBERS: list[_Member] = []  # the default group's first
-
-
-def _current_error() -> BaseException | None:
-    """The one that a `finally` is passing on, or that has ended a script."""
-    return sys.exc_info()[1] or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
 
 
 @atexit.register

@@ -1,4 +1,4 @@
-"""torch's collectives, made of a communicator's."""
+"""torch's collectives, sends and receives, made of a communicator's."""
 
 # Of the overloads that torch declares for a method, these take the one that torch itself calls.
 # mypy: disable-error-code="override, assignment"
@@ -13,7 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from muster._communicator import Communicator
-from muster.torch._work import Work, torch_errors
+from muster._peers.items import EXACT
+from muster.torch._work import Receipt, Work, torch_errors
 
 _OPERATIONS = (
     (dist.ReduceOp.SUM, "sum"),
@@ -95,8 +96,7 @@ def _together(works: Sequence[Work], tensors: Sequence[Tensor]) -> Work:
 def _unsupported(name: str) -> Callable[..., NoReturn]:
     def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
         raise NotImplementedError(
-            f"the muster backend does not support {name}: its ranks share collectives through the "
-            "coordinator, and cannot address each other"
+            f"the muster backend does not support {name}: use batch_isend_irecv"
         )
 
     return refuse
@@ -283,12 +283,27 @@ class ProcessGroup(dist.ProcessGroup):
         pairs = zip(outputs, inputs, strict=True)
         return _together([self.reduce_scatter_single(*pair, opts) for pair in pairs], outputs)
 
+    @torch_errors()
+    def send(self, tensors: Any, destination: int, tag: int = 0) -> Work:
+        call = self._communicator.send_async(_cargo(_only(tensors)), destination, tag & EXACT)
+        return Work([], [call], lambda _: None)
+
+    @torch_errors()
+    def recv(self, tensors: Any, source: int | None, tag: int = 0) -> Work:
+        tensor = _only(tensors)
+        flat = _cargo(tensor)
+        call = self._communicator.recv_async(flat, source, tag & EXACT)
+        return Receipt(tensor, call, lambda _: _fill(tensor, flat))
+
+    def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
+        return self.recv(tensors, None, tag)
+
+    recvAnysource = recv_anysource
+
     # As older versions of torch name them.
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
 
-    send = _unsupported("send")
-    recv = recv_anysource = recvAnysource = _unsupported("recv")
     alltoall = alltoall_base = all_to_all_single = _unsupported("all_to_all")

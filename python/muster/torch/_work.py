@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from muster._errors import MusterError
+from muster._peers.messages import Message
 
 # A DDP hook's callback may wait for a collective of its own, so none may run on the thread that
 # reads replies. Threads are made only when all are busy.
@@ -75,6 +76,22 @@ class Work(dist.Work):
 
         self.outcome.add_done_callback(announce)
         return future
+
+
+class Receipt(Work):
+    """Of a receive, which knows its sender once it is done."""
+
+    def __init__(
+        self, tensor: torch.Tensor, call: Future[Message], finish: Callable[..., object]
+    ) -> None:
+        super().__init__([tensor], [call], finish)
+        self._call = call
+
+    def source_rank(self) -> int:
+        self.wait()
+        return self._call.result().source
+
+    _source_rank = source_rank
 
 
 def _after(calls: Sequence[Future[Any]], finish: Callable[..., object]) -> Future[None]:

@@ -1,0 +1,211 @@
+"""One rank's sends and receives: their start, their deadlines, and the end of it all."""
+
+import atexit
+import functools
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from grpc import StatusCode
+
+from muster._channel import Channel, check_process
+from muster._errors import (
+    DeadlineExceededError,
+    MusterError,
+    UnauthenticatedError,
+    current_error,
+    describe_failure,
+    error_for,
+)
+from muster._futures import AwaitableFuture
+from muster._peers.inbox import Inbox
+from muster._peers.link import Link
+from muster._peers.passport import Passport
+from muster._peers.transfers import Desk, Transfer
+from muster._peers.wires import Wires, spawn
+
+_TICK_SECONDS = 0.05
+_COURTESY_SECONDS = 0.25  # for goodbyes on which no message depends
+
+
+class Messenger:
+    """Safe from any thread. It takes `channel`, which leads to the coordinator."""
+
+    def __init__(self, channel: Channel, job: str, rank: int, circle: str, timeout: float) -> None:
+        self._channel = channel
+        self._process = os.getpid()
+        self._desk = Desk()
+        self._inbox = Inbox(lambda source, cost: self._links[source].refund(cost))
+        self._links: dict[int, Link] = {}
+        self._retired = threading.Condition(self._desk.lock)
+        self._closed: MusterError | None = None
+        self._loss: MusterError | None = None
+        self._abandoned = False
+        self._stop = threading.Event()
+        try:
+            self._passport = Passport(channel, job, rank, circle, timeout)
+            self._wires = Wires(self._desk, self._passport, self._link_to, self._retire)
+        except BaseException:
+            channel.close()
+            raise
+        _OPEN.add(self)
+        spawn(self._passport.attend, self._wires.port, self._stop, self._hear_news)
+        spawn(self._keep_time)
+
+    def _link_to(self, rank: int) -> Link:
+        if rank not in self._links:
+            if self._closed:
+                raise self._closed
+            self._links[rank] = Link(self._desk, self._inbox, rank)
+        return self._links[rank]
+
+    def _reach(self, rank: int) -> Link:
+        is_new = rank not in self._links
+        link = self._link_to(rank)
+        if is_new:
+            spawn(self._wires.dial, link)
+        return link
+
+    def _retire(self, link: Link, reason: MusterError) -> None:
+        if (link.promised or (link.is_owing and self._closed)) and not link.gone:
+            self._loss = reason
+        link.gone = True
+        link.end(reason)
+        self._retired.notify_all()
+
+    def _hear_news(self, refusal: MusterError | None) -> None:
+        with self._desk.locked():
+            for link in self._links.values():
+                if refusal:
+                    self._retire(link, refusal)
+                elif link.peer_id in self._passport.revoked:
+                    cause = f"the credential of client {link.peer_id} was revoked"
+                    self._retire(link, UnauthenticatedError(f"lost rank {link.rank}: {cause}"))
+
+    def start(
+        self,
+        peer: int | None,
+        tag: int,
+        mask: int | None,
+        buffer: memoryview | None,
+        timeout: float | None,
+        finish: Callable[[Transfer], Any],
+    ) -> AwaitableFuture[Any]:
+        """A receive, or with no `mask` a send."""
+        check_process(self._process)
+        timeout = timeout or self._passport.terms.timeout_seconds
+        transfer = Transfer(peer, tag, buffer, timeout, time.monotonic() + timeout, finish, mask)
+        transfer.future.add_done_callback(functools.partial(self._hear_cancel, transfer))
+        with self._desk.locked():
+            if self._closed:
+                raise error_for(self._closed.code, self._closed.message)
+            self._desk.in_flight[transfer] = None
+            self._begin(transfer)
+        return transfer.future
+
+    def _begin(self, transfer: Transfer) -> None:
+        if transfer.mask is not None and (arrival := self._inbox.take(transfer)):
+            transfer.commit()
+            self._links[arrival.source].deliver(arrival, transfer)
+            return
+        link = None if transfer.peer is None else self._reach(transfer.peer)
+        if link and link.refusal:
+            self._desk.end(transfer, link.refusal)
+        elif link and transfer.mask is None:
+            transfer.size = len(transfer.buffer or b"")
+            link.send(transfer)
+        else:
+            self._inbox.receives[transfer] = None
+
+    def _stop_early(self, transfer: Transfer, failure: MusterError | None) -> None:
+        self._inbox.receives.pop(transfer, None)
+        if transfer.peer is not None:
+            self._links[transfer.peer].forget(transfer)
+        self._desk.end(transfer, failure)
+
+    def _hear_cancel(self, transfer: Transfer, future: Future[Any]) -> None:
+        if future.cancelled():
+            with self._desk.locked():
+                self._stop_early(transfer, None)
+
+    def _keep_time(self) -> None:
+        while not self._stop.wait(_TICK_SECONDS):
+            if self._abandoned and not self._desk.in_flight:
+                self.close()
+            with self._desk.locked():
+                now = time.monotonic()
+                for transfer in [each for each in self._desk.in_flight if each.deadline <= now]:
+                    self._stop_early(transfer, self._late(transfer))
+                self._give_up_dialling(now)
+
+    def _give_up_dialling(self, now: float) -> None:
+        terms = self._passport.terms
+        for link in self._links.values():
+            if not (link.peer_id or link.gone) and now >= link.created + terms.timeout_seconds:
+                late = f"rank {link.rank} of job {terms.job!r} did not connect"
+                late += f" within {terms.timeout_seconds} s: {link.trouble}"
+                self._retire(link, DeadlineExceededError(late))
+
+    def _late(self, transfer: Transfer) -> MusterError:
+        who = "no rank has" if transfer.peer is None else f"rank {transfer.peer} has not"
+        verb = "received the" if transfer.mask is None else "sent a"
+        text = f"{who} {verb} message with tag {transfer.tag} within {transfer.timeout:g} s"
+        if transfer.peer is not None and not (link := self._links[transfer.peer]).peer_id:
+            text += f": {link.trouble}"
+        return DeadlineExceededError(text)
+
+    def abandon(self) -> None:
+        """Closes it once nothing is in flight. Takes no lock, as the collector may call it."""
+        self._abandoned = True
+
+    def close(self, failed: bool = False) -> None:
+        """Unless this rank has `failed`, first waits up to the job's timeout for peers to take what
+        was sent, and warns if one has not."""
+        if os.getpid() != self._process:
+            return
+        with self._desk.locked():
+            if self._closed:
+                return
+            self._closed = closed = error_for(StatusCode.CANCELLED, "the communicator is closed")
+            for transfer in [each for each in self._desk.in_flight if each.mask is not None]:
+                self._stop_early(transfer, closed)
+        try:
+            if not failed:
+                self._linger()
+        finally:
+            with self._desk.locked():
+                for link in self._links.values():
+                    self._retire(link, closed)
+            self._stop.set()
+            self._channel.close()
+            self._wires.close()
+            _OPEN.discard(self)
+
+    def _linger(self) -> None:
+        links, patience = self._links.values(), self._passport.terms.timeout_seconds
+        with self._desk.locked():
+            for link in links:
+                link.begin_closing()
+            self._retired.wait_for(
+                lambda: all(link.gone or not link.is_owing for link in links), patience
+            )
+            self._retired.wait_for(
+                lambda: all(link.gone or not link.peer_id for link in links), _COURTESY_SECONDS
+            )
+            owed = [link.rank for link in links if link.is_owing and not link.gone]
+        cause = f"rank {owed[0]} has not taken it within {patience} s" if owed else self._loss
+        if cause:
+            warnings.warn(f"a message may not have been delivered: {cause}", RuntimeWarning, 4)
+
+
+_OPEN: set[Messenger] = set()
+
+
+@atexit.register
+def _close_all() -> None:
+    for messenger in _OPEN.copy():
+        messenger.close(failed=bool(describe_failure(current_error())))
