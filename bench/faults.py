@@ -207,4 +207,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    os.environ.setdefault("MUSTER_SHARED_MEMORY", "0")  # as between machines
     main()

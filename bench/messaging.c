@@ -18,7 +18,6 @@
 enum {
     ROUND_TRIPS = 10000,
     LARGE_COUNT = 1000,
-    LARGE_WINDOW = 8,
     SMALL_BYTES = 64,
     SMALL_COUNT = 2000000,
     SMALL_WINDOW = 1024,
@@ -145,9 +144,10 @@ static mu_status measure(mu_cluster *cluster, uint32_t rank, bool tls) {
         cluster, &(mu_engine_options){sizeof(mu_engine_options), JOB, rank, .tls_only = tls},
         &self.engine));
     MU_TRY(mu_endpoint_open_rank(self.engine, 1 - rank, &self.other));
-    double figures[5] = {0};
+    double figures[6] = {0};
     MU_TRY(time_round_trips(round_trip, &self, &figures[0]));
-    MU_TRY(stream(&self, LARGE_BYTES, LARGE_COUNT, LARGE_WINDOW, &figures[1]));
+    MU_TRY(stream(&self, LARGE_BYTES, LARGE_COUNT, 2, &figures[1]));
+    MU_TRY(stream(&self, LARGE_BYTES, LARGE_COUNT, 8, &figures[5]));
     MU_TRY(stream(&self, SMALL_BYTES, SMALL_COUNT, SMALL_WINDOW, &figures[2]));
     if (tls) {
         MU_TRY(match(&self, 100, &figures[3]));
@@ -157,6 +157,7 @@ static mu_status measure(mu_cluster *cluster, uint32_t rank, bool tls) {
     if (rank == 0) {
         report(way, "round_trip", figures[0]);
         report(way, "large", figures[1] * LARGE_BYTES / 1e6);
+        report(way, "large_8", figures[5] * LARGE_BYTES / 1e6);
         report(way, "small", figures[2]);
     } else if (tls) {
         report("match", "100", figures[3]);

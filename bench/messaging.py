@@ -1,7 +1,7 @@
 """Tagged messages beside raw OpenSSL sockets and UCX over TCP.
 
     apt-get install ucx-utils
-    bench/messaging.py [--rounds 7]
+    python3 bench/messaging.py [--rounds 7]
 
 Run scripts/test first, to build it. The subjects take turns, in a network namespace with only
 loopback, and each figure is the median of the rounds. Both ends of Muster and of UCX poll.
@@ -23,10 +23,11 @@ UCX = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 ROWS = (
     ("4 KB round trip, TLS; OpenSSL blocking", "us", "tls_round_trip", "blocking_round_trip"),
     ("4 KB round trip, TLS; OpenSSL polling", "us", "tls_round_trip", "polling_round_trip"),
-    ("1 MB messages, TLS; OpenSSL", "MB/s", "tls_large", "blocking_large"),
+    ("1 MB messages, 2 in flight, TLS; OpenSSL", "MB/s", "tls_large", "blocking_large"),
+    ("1 MB messages, 8 in flight, TLS; OpenSSL", "MB/s", "tls_large_8", "blocking_large"),
     ("64 B messages, TLS; UCX", "a second", "tls_small", "ucx_small"),
     ("4 KB round trip, one host; UCX", "us", "shared_round_trip", "ucx_round_trip"),
-    ("1 MB messages, one host; UCX", "MB/s", "shared_large", "ucx_large"),
+    ("1 MB messages, one host; UCX", "MB/s", "shared_large_8", "ucx_large"),
     ("64 B messages, one host; UCX", "a second", "shared_small", "ucx_small"),
     ("A match among 100,000; among 100", "ns", "match_100000", "match_100"),
 )

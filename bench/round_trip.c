@@ -51,7 +51,7 @@ static mu_status compare(const subject *subjects, size_t count) {
             times[i] = 1e6 * mu_seconds(mu_now() - started);
         }
     }
-    printf("%-30s %10s %10s %12s %12s\n", "4 KB each way, TLS", "median us", "p99 us", "x blocking",
+    printf("%-30s %10s %10s %12s %12s\n", "4 KB each way", "median us", "p99 us", "x blocking",
            "x polling");
     for (size_t i = 0; i < count; i++) {
         double median = mu_quantile(samples + i * calls, calls, 0.5);

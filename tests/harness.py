@@ -26,7 +26,8 @@ def clean_environment(home):
     declare one speed, since a busy machine would have them measure all sorts."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("MUSTER_", "XDG_", "HF_"))}
     Path(home).mkdir(parents=True, exist_ok=True)
-    return kept | {"HOME": str(home), "MUSTER_SPEED": "10G"}
+    shared = {"MUSTER_SHARED_MEMORY": os.environ.get("MUSTER_SHARED_MEMORY", "1")}
+    return kept | shared | {"HOME": str(home), "MUSTER_SPEED": "10G"}
 
 
 def run(program, *arguments, env, prefix=(), timeout=PATIENCE * 2, **options):

@@ -19,9 +19,17 @@ struct mu_beacon {
     mu_time looking_until; /* 0 unless the thread is looking out */
 };
 
+void mu_beacon_flash(mu_beacon *beacon) {
+    eventfd_write(beacon->descriptor, 1);
+}
+
+void mu_beacon_quiet(mu_beacon *beacon) {
+    eventfd_read(beacon->descriptor, &(eventfd_t){0});
+}
+
 static void fire(mu_beacon *beacon) {
     if (beacon->armed)
-        eventfd_write(beacon->descriptor, 1);
+        mu_beacon_flash(beacon);
     beacon->armed = false;
 }
 
@@ -78,7 +86,7 @@ int mu_beacon_descriptor(const mu_beacon *beacon) {
 
 bool mu_beacon_arm(mu_beacon *beacon) {
     MU_LOCKED(&beacon->lock);
-    eventfd_read(beacon->descriptor, &(eventfd_t){0});
+    mu_beacon_quiet(beacon);
     beacon->armed = mu_engine_doze(beacon->engine, &beacon->until);
     if (beacon->armed && beacon->until < beacon->looking_until)
         mu_engine_wake(beacon->engine);

@@ -21,4 +21,8 @@ MU_MUST_USE bool mu_beacon_arm(mu_beacon *beacon);
 /* Makes the descriptor readable, if it is armed. */
 void mu_beacon_fire(mu_beacon *beacon);
 
+/* Make it readable, and not, whether or not it is. */
+void mu_beacon_flash(mu_beacon *beacon);
+void mu_beacon_quiet(mu_beacon *beacon);
+
 #endif

@@ -49,6 +49,7 @@ static bool is_pairing(const mu_dialler *self) {
 
 static void try_later(mu_dialler *self, mu_status trouble) {
     self->trouble = trouble;
+    mu_endpoint_stir(self->endpoint); /* it may have been closed meanwhile */
     self->pause = MU_MIN(MU_MAX(self->pause * 3 / 2, FIRST_PAUSE), LONGEST_PAUSE);
     mu_timer_set(self->endpoint->messenger->helm.engine, &self->retry, mu_now() + self->pause);
 }

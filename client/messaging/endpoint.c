@@ -48,6 +48,8 @@ void mu_endpoint_let_go(mu_endpoint *endpoint) {
         mu_endpoint_stir(endpoint);
         return;
     }
+    if (mu_failed(endpoint->out.loss))
+        endpoint->messenger->loss = endpoint->out.loss;
     mu_inflow_clear(endpoint);
     mu_outflow_clear(&endpoint->out);
     mu_list_remove(&endpoint->link);
@@ -126,7 +128,7 @@ static void end(mu_endpoint *endpoint, mu_status outcome) {
 /* It has neither a dialler nor a wire any more. */
 static void retire(mu_endpoint *endpoint, mu_status outcome) {
     mu_messenger *messenger = endpoint->messenger;
-    if (messenger->closing && mu_failed(outcome) && mu_outflow_is_owing(&endpoint->out))
+    if (endpoint->closing && mu_failed(outcome) && mu_outflow_is_owing(&endpoint->out))
         messenger->loss = mu_within(outcome, "not all that was sent is known to have arrived");
     if (endpoint->ended) {
         mu_outflow_settle(endpoint);
@@ -275,7 +277,8 @@ void mu_endpoint_tend(mu_endpoint *endpoint) {
         mu_status status = work_wire(endpoint);
         if (mu_failed(status))
             mu_endpoint_cut(endpoint, status);
-    } else if (endpoint->dialler && endpoint->closing && mu_list_is_empty(&endpoint->transfers)) {
+    } else if (endpoint->dialler && !mu_dialler_is_committed(endpoint->dialler) &&
+               endpoint->closing && mu_list_is_empty(&endpoint->transfers)) {
         mu_endpoint_cut(endpoint, MU_OK);
     }
     mu_list_remove(&endpoint->stirred);

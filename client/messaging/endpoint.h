@@ -32,7 +32,7 @@ struct mu_endpoint {
 
     bool closing, said_bye, heard_bye, finishing;
     bool starved; /* of memory, where nothing could be done about it */
-    bool ended;
+    bool ended, written_off;
     mu_status outcome;
     void (*closed)(void *context, mu_status status);
     void *closed_context;
@@ -76,6 +76,12 @@ static inline bool mu_endpoint_is_live(const mu_endpoint *endpoint) {
 
 /* Ends one that is live, now. It may free it. */
 void mu_endpoint_cut(mu_endpoint *endpoint, mu_status outcome);
+
+/* A flush of the engine tells of what it has lost, and later ones need not. */
+static inline void mu_endpoint_write_off(mu_endpoint *endpoint) {
+    endpoint->written_off = true;
+    endpoint->out.loss = MU_OK;
+}
 
 /* How a transfer fails on one that has ended. */
 mu_status mu_endpoint_refusal(const mu_endpoint *endpoint);

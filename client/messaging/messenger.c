@@ -19,6 +19,8 @@
 #define DEFAULT_MAX_MESSAGE_BYTES (UINT64_C(4) * MU_GIB)
 #define DEFAULT_UNMATCHED_BYTES (64 * MU_MIB)
 
+#define INSPECTION_INTERVAL (5 * MU_SECOND)
+
 /* For goodbyes on which no message depends. */
 #define COURTESY (250 * MU_MILLISECOND)
 
@@ -48,8 +50,10 @@ mu_status mu_messenger_check_open(const mu_messenger *messenger) {
                               : MU_OK;
 }
 
-static void on_revoked(mu_passport *passport) {
+/* Cuts off the peers whose credentials have been revoked or have expired. */
+static void inspect_peers(mu_passport *passport) {
     mu_messenger *messenger = MU_OWNER(passport, mu_messenger, passport);
+    mu_timer_set(messenger->helm.engine, &messenger->inspection, mu_now() + INSPECTION_INTERVAL);
     MU_LIST_EACH (at, &messenger->endpoints) {
         mu_endpoint *endpoint = MU_OWNER(at, mu_endpoint, link);
         mu_status verdict = endpoint->wire
@@ -58,6 +62,10 @@ static void on_revoked(mu_passport *passport) {
         if (mu_failed(verdict))
             mu_endpoint_cut(endpoint, mu_within(verdict, "lost %s", endpoint->title));
     }
+}
+
+static void inspect_regularly(mu_timer *timer) {
+    inspect_peers(&MU_OWNER(timer, mu_messenger, inspection)->passport);
 }
 
 static mu_status read_options(const mu_engine_options *given, mu_engine_options *out) {
@@ -76,6 +84,7 @@ static mu_status read_options(const mu_engine_options *given, mu_engine_options 
 
 static void init(mu_messenger *messenger, const mu_engine_options *options, uint64_t seed) {
     messenger->options = *options;
+    messenger->inspection.fire = inspect_regularly;
     messenger->peer_timeout = mu_span_of(options->peer_timeout_s);
     mu_list *lists[] = {&messenger->listeners,     &messenger->endpoints, &messenger->stirred,
                         &messenger->registrations, &messenger->orphans,   &messenger->overflow,
@@ -97,7 +106,7 @@ static mu_status take_part(mu_messenger *messenger, const mu_cluster *cluster) {
                                      .port = passport->home.port};
     if (mu_passport_has_job(passport))
         MU_TRY(mu_listener_create(messenger, &for_ranks, &listener));
-    mu_passport_attend(passport, listener ? mu_listener_address(listener) : NULL, on_revoked);
+    mu_passport_attend(passport, listener ? mu_listener_address(listener) : NULL, inspect_peers);
     return MU_OK;
 }
 
@@ -110,6 +119,7 @@ static void destroy(mu_messenger *messenger) {
         mu_endpoint_let_go(endpoint);
     }
     mu_listeners_destroy(messenger);
+    mu_timer_cancel(&messenger->inspection);
     mu_passport_close(&messenger->passport);
     pthread_mutex_unlock(&messenger->helm.lock);
     mu_helm_close(&messenger->helm);
@@ -198,6 +208,8 @@ static mu_status wind_down(mu_messenger *messenger) {
     cut_stragglers(messenger);
     while (!is_quiet(messenger))
         mu_helm_try_pass(helm, 0);
+    MU_LIST_EACH (at, &messenger->endpoints)
+        MU_TRY(MU_OWNER(at, mu_endpoint, link)->out.loss);
     return messenger->loss;
 }
 

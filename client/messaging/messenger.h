@@ -19,8 +19,9 @@ typedef struct mu_messenger {
     mu_engine_options options; /* with the defaults filled in; they never change */
     mu_time peer_timeout;
     mu_passport passport;
+    mu_timer inspection; /* of the peers' credentials */
     atomic_bool closing;
-    mu_status loss; /* of something that was sent, while closing */
+    mu_status loss; /* of a message whose endpoint was closed, for the next flush or the close */
 
     mu_list listeners, endpoints;
     mu_list stirred;  /* endpoints that may have something to do */

@@ -52,7 +52,7 @@ bool mu_outflow_is_owing(const mu_outflow *out) {
 
 static void begin_flushing(mu_outflow *out, mu_transfer *flush) {
     if (mu_failed(out->loss)) {
-        mu_transfer_fail(flush, mu_within(out->loss, "an earlier send failed"));
+        mu_transfer_fail(flush, out->loss);
         out->loss = MU_OK;
         return;
     }

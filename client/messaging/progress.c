@@ -64,9 +64,13 @@ mu_status mu_engine_descriptor(mu_engine *engine, int *out) {
 bool mu_engine_arm(mu_engine *engine) {
     mu_helm *helm = mu_helm_of(engine);
     MU_LOCKED(&helm->lock);
-    /* A loop that makes no passes has nothing to be woken for, and must not spin. */
-    if (!helm->beacon || helm->thread.running)
+    if (!helm->beacon)
         return true;
+    /* While the thread runs, the loop is woken only by its end. */
+    if (helm->thread.running) {
+        mu_beacon_quiet(helm->beacon);
+        return true;
+    }
     if (!mu_list_is_empty(&helm->notices) || !mu_beacon_arm(helm->beacon))
         return false;
     if (helm->signalled)
@@ -95,6 +99,8 @@ static void *make_passes(void *context) {
         pthread_mutex_lock(&helm->lock);
     }
     helm->thread.running = false;
+    if (helm->beacon)
+        mu_beacon_flash(helm->beacon);
     pthread_cond_broadcast(&helm->changed);
     return NULL;
 }

@@ -7,7 +7,8 @@
 #include "client/messaging/endpoint.h"
 
 static bool needs_flush(const mu_endpoint *endpoint) {
-    return mu_outflow_is_owing(&endpoint->out) || mu_failed(endpoint->out.loss);
+    return !endpoint->written_off &&
+           (mu_outflow_is_owing(&endpoint->out) || mu_failed(endpoint->out.loss));
 }
 
 static mu_status start_part(mu_transfer *whole, mu_endpoint *endpoint) {
@@ -26,6 +27,11 @@ static mu_status start_part(mu_transfer *whole, mu_endpoint *endpoint) {
 static void flush_all(mu_transfer *flush) {
     MU_SCOPED(mu_transfer_drop) mu_transfer *whole = flush;
     whole->owners++;
+    if (mu_failed(whole->messenger->loss)) {
+        mu_transfer_end(whole, &whole->messenger->loss);
+        whole->messenger->loss = MU_OK;
+        return;
+    }
     MU_LIST_EACH (at, &whole->messenger->endpoints) {
         mu_endpoint *endpoint = MU_OWNER(at, mu_endpoint, link);
         mu_status status = needs_flush(endpoint) ? start_part(whole, endpoint) : MU_OK;

@@ -140,7 +140,9 @@ void mu_transfer_end(mu_transfer *transfer, const mu_status *failure) {
     MU_SCOPED(mu_transfer_drop) mu_transfer *whole = transfer->whole;
     bool unheard = !transfer->done && transfer->owners == 1;
     if (failure && failure->code != MU_CANCELLED && transfer->kind == MU_SEND && unheard)
-        transfer->endpoint->out.loss = *failure;
+        transfer->endpoint->out.loss = mu_within(*failure, "an earlier send failed");
+    if (failure && whole && !whole->ended && transfer->endpoint->ended)
+        mu_endpoint_write_off(transfer->endpoint);
     conclude(transfer, failure);
     /* The first failure of a part is that of the whole. */
     if (whole && !whole->ended && (--whole->parts == 0 || failure))

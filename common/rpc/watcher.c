@@ -49,8 +49,8 @@ static void *keep_watch(void *context) {
             continue;
         if (!event.data.ptr)
             return NULL;
-        watcher->posted = true;
-        mu_engine_post(watcher->engine, &watcher->task);
+        if (!atomic_exchange(&watcher->posted, true))
+            mu_engine_post(watcher->engine, &watcher->task);
     }
 }
 

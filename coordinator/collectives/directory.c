@@ -156,6 +156,7 @@ static mu_status find(void *context, mu_request *request, const mu_pb_find_peer_
         const attendee *there = MU_OWNER(found, attendee, place);
         reply.address = (char *)there->address;
         reply.id = (char *)mu_request_identity(there->request)->id;
+        reply.expires = mu_request_identity(there->request)->expires;
     }
     mu_rpc_coordinator_find_peer_reply(request, &reply);
     return MU_OK;

@@ -138,7 +138,9 @@ def outcomes(cluster, service, source):
         # On the wire, every kind of call is a stream.
         started = channel.start(f"{service}/{method.name}", iter([b""]), PATIENCE, "stream_stream")
         with contextlib.suppress(grpc.RpcError):
-            list(started)
+            if any(method.name == "AttendPeers" for _ in started):  # it would never end
+                codes[method.name] = grpc.StatusCode.OK
+                continue
         answered = "muster-answered" in dict(started.trailing_metadata())
         assert answered or started.code() == grpc.StatusCode.OK, started.details()
         codes[method.name] = started.code()

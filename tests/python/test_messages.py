@@ -130,6 +130,8 @@ def test_senders_wait_at_the_bound_on_unmatched_messages(ranks, monkeypatch):
     monkeypatch.setattr(inbox, "UNMATCHED_BYTES", 1 << 20)
     a, b = ranks(2)
     b.recv_async(tag=9)
+    a.send(b"", 1, tag=8)
+    b.recv(tag=8)
     sends = [a.send_async(np.full(50_000, i, np.uint8), 1) for i in range(100)]
     wait_until(lambda: sum(send.done() for send in sends) >= 40, "the receiver is full")
     with pytest.raises(muster.DeadlineExceededError, match="rank 1 has not received the message"):
@@ -173,10 +175,20 @@ def test_a_missing_rank_is_named_and_a_lost_message_is_warned_of(ranks):
         muster.DeadlineExceededError, match=r"rank 1 .* it has made no send or recv"
     ):
         comm.recv(source=1)
+    wait_until(lambda: not comm._messenger._links, "both dials are given up")
     with pytest.warns(
         RuntimeWarning, match="may not have been delivered: rank 2 .* did not connect"
     ):
         comm.close()
+
+
+def test_a_rank_that_comes_after_the_timeout_can_still_connect(ranks):
+    a, b = ranks(2, timeout=1)
+    with pytest.raises(muster.DeadlineExceededError):
+        a.recv(source=1)
+    wait_until(lambda: not a._messenger._links, "the dial is given up")
+    b.send(b"late", 0)
+    assert a.recv(source=1, timeout=PATIENCE).data == b"late"
 
 
 def test_bad_arguments_are_refused(ranks):

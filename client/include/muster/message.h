@@ -109,7 +109,8 @@ MU_MUST_USE mu_status mu_active_register_allocator(mu_engine *engine, uint32_t m
 /* Transfers */
 
 /* Succeeds when the peer, or every peer, holds all that was sent to it before. For a large message
- * that is once it has been received. */
+ * that is once it has been received. A send that failed with no handle and no callback to say so
+ * fails the next flush instead. */
 MU_MUST_USE mu_status mu_endpoint_flush(mu_endpoint *endpoint, const mu_transfer_options *options,
                                         mu_transfer **out);
 MU_MUST_USE mu_status mu_engine_flush(mu_engine *engine, const mu_transfer_options *options,

@@ -26,6 +26,7 @@ class Link:
         self._desk, self._inbox, self.rank = desk, inbox, rank
         self.stirred = threading.Condition(desk.lock)
         self.peer_id = ""  # once it has connected
+        self.expires = 0.0  # that one's credential, in seconds since 1970
         self.created = time.monotonic()
         self.trouble = "the coordinator has not answered"  # why it has not
         self.committed = False  # this end has said hello on a call of its own
@@ -35,6 +36,7 @@ class Link:
 
         self._queued: deque[Transfer] = deque()
         self.promised = 0  # the cost of those among them that have succeeded already
+        self.broke_promise = False
         self._offers: dict[int, Transfer] = {}
         self._accepted: deque[Transfer] = deque()
         self._answers: deque[bytes] = deque()
@@ -139,6 +141,7 @@ class Link:
         for transfer in [each for each in self._desk.in_flight if each.peer == self.rank]:
             self._inbox.receives.pop(transfer, None)
             self._desk.end(transfer, self.refusal)
+        self.broke_promise |= self.promised > 0
         self.promised = 0
         for pending in (self._queued, self._offers, self._accepted, self._landings, self._answers):
             pending.clear()

@@ -45,6 +45,7 @@ class Messenger:
         self._closed: MusterError | None = None
         self._loss: MusterError | None = None
         self._abandoned = False
+        self._closing = threading.RLock()
         self._stop = threading.Event()
         try:
             self._passport = Passport(channel, job, rank, circle, timeout)
@@ -71,8 +72,10 @@ class Messenger:
         return link
 
     def _retire(self, link: Link, reason: MusterError) -> None:
-        if (link.promised or (link.is_owing and self._closed)) and not link.gone:
-            self._loss = reason
+        if (
+            link.promised or link.broke_promise or (link.is_owing and self._closed)
+        ) and not link.gone:
+            self._loss = link.refusal or reason
         link.gone = True
         link.end(reason)
         self._retired.notify_all()
@@ -123,7 +126,7 @@ class Messenger:
 
     def _stop_early(self, transfer: Transfer, failure: MusterError | None) -> None:
         self._inbox.receives.pop(transfer, None)
-        if transfer.peer is not None:
+        if transfer.peer in self._links:
             self._links[transfer.peer].forget(transfer)
         self._desk.end(transfer, failure)
 
@@ -140,15 +143,22 @@ class Messenger:
                 now = time.monotonic()
                 for transfer in [each for each in self._desk.in_flight if each.deadline <= now]:
                     self._stop_early(transfer, self._late(transfer))
-                self._give_up_dialling(now)
+                for link in [each for each in self._links.values() if not each.gone]:
+                    self._inspect(link, now)
 
-    def _give_up_dialling(self, now: float) -> None:
+    def _inspect(self, link: Link, now: float) -> None:
+        """A dial that nothing needs any more is given up, and a later transfer starts another."""
         terms = self._passport.terms
-        for link in self._links.values():
-            if not (link.peer_id or link.gone) and now >= link.created + terms.timeout_seconds:
-                late = f"rank {link.rank} of job {terms.job!r} did not connect"
-                late += f" within {terms.timeout_seconds} s: {link.trouble}"
-                self._retire(link, DeadlineExceededError(late))
+        if link.peer_id and time.time() >= link.expires:
+            cause = f"the credential of client {link.peer_id} has expired"
+            self._retire(link, UnauthenticatedError(f"lost rank {link.rank}: {cause}"))
+        elif not link.peer_id and now >= link.created + terms.timeout_seconds:
+            if any(transfer.peer == link.rank for transfer in self._desk.in_flight):
+                return
+            late = f"rank {link.rank} of job {terms.job!r} did not connect"
+            late += f" within {terms.timeout_seconds} s: {link.trouble}"
+            self._retire(link, DeadlineExceededError(late))
+            del self._links[link.rank]
 
     def _late(self, transfer: Transfer) -> MusterError:
         who = "no rank has" if transfer.peer is None else f"rank {transfer.peer} has not"
@@ -167,9 +177,12 @@ class Messenger:
         was sent, and warns if one has not."""
         if os.getpid() != self._process:
             return
+        with self._closing:  # a second caller waits, or the process might exit under the first
+            if not self._closed:
+                self._close(failed)
+
+    def _close(self, failed: bool) -> None:
         with self._desk.locked():
-            if self._closed:
-                return
             self._closed = closed = error_for(StatusCode.CANCELLED, "the communicator is closed")
             for transfer in [each for each in self._desk.in_flight if each.mask is not None]:
                 self._stop_early(transfer, closed)
@@ -199,7 +212,7 @@ class Messenger:
             owed = [link.rank for link in links if link.is_owing and not link.gone]
         cause = f"rank {owed[0]} has not taken it within {patience} s" if owed else self._loss
         if cause:
-            warnings.warn(f"a message may not have been delivered: {cause}", RuntimeWarning, 4)
+            warnings.warn(f"a message may not have been delivered: {cause}", RuntimeWarning, 5)
 
 
 _OPEN: set[Messenger] = set()

@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import grpc
@@ -44,6 +45,12 @@ def _interface_to(address: str) -> str | None:
             probe.connect(remote)
             return str(probe.getsockname()[0])
     return None
+
+
+class Identity(NamedTuple):
+    id: str
+    rank: int
+    expires: float
 
 
 class Passport:
@@ -86,24 +93,24 @@ class Passport:
                 self.secluded = _is_loopback(host)
         self.host = f"[{host}]" if ":" in host else host
 
-    def find(self, rank: int) -> tuple[str, str]:
-        """Its address, or "", and the id of the identity there."""
+    def find(self, rank: int) -> tuple[str, Identity]:
+        """Its address, or "", and who is there."""
         found = self._channel.call(
             "Coordinator/FindPeer", self._timeout, place=self._place | {"rank": rank}
         )
-        return found.address, found.id
+        return found.address, Identity(found.id, rank, found.expires)
 
-    def identify(self, certificate: bytes) -> tuple[str, int]:
-        """The id and the rank in a certificate that TLS has verified."""
-        extensions = x509.load_pem_x509_certificate(certificate).extensions
-        names = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    def identify(self, certificate: bytes) -> Identity:
+        """The holder of a certificate that TLS has verified."""
+        loaded = x509.load_pem_x509_certificate(certificate)
+        names = loaded.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
         uri = urlsplit(names.get_values_for_type(x509.UniformResourceIdentifier)[0])
         identity, *scope = uri.path.strip("/").split("/")
         if scope[:3] != ["job", self.terms.realm, "rank"]:
             raise PermissionDeniedError("peers must be of the same job, or both of none")
         if identity in self.revoked:
             raise UnauthenticatedError(f"the credential of client {identity} was revoked")
-        return identity, int(scope[3])
+        return Identity(identity, int(scope[3]), loaded.not_valid_after_utc.timestamp())
 
     def attend(
         self, port: int, stop: threading.Event, heard: Callable[[MusterError | None], None]

@@ -20,7 +20,7 @@ from muster._errors import (
 )
 from muster._peers import items
 from muster._peers.link import Link
-from muster._peers.passport import Passport
+from muster._peers.passport import Identity, Passport
 from muster._peers.transfers import Desk
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
@@ -61,6 +61,11 @@ def _read_opener(parcel: bytes | None, kind: int) -> items.Item:
             f"and the other {items.PROTOCOL}"
         )
     return found[0]
+
+
+def _connect(link: Link, peer: Identity, opener: items.Item) -> None:
+    link.peer_id, link.expires, link.max_message_bytes = peer.id, peer.expires, opener.size
+    link.stirred.notify_all()
 
 
 class Wires:
@@ -123,25 +128,24 @@ class Wires:
         with self._desk.locked():
             self._retire(link, UnavailableError(f"lost rank {link.rank}: {cause}"))
 
-    def _welcome(self, parcels: Iterator[bytes], identity: str, rank: int) -> Link:
+    def _welcome(self, parcels: Iterator[bytes], peer: Identity) -> Link:
         """If two ranks have both said hello, the lower one's stands."""
         hello = _read_opener(next(parcels, None), items.PAIR)
-        own = self._passport.terms.rank
+        own, rank = self._passport.terms.rank, peer.rank
         if rank == own:
             raise InvalidArgumentError("only another rank can pair with this one")
         with self._desk.locked():
             link = self._link_to(rank)
             if link.peer_id or link.gone or (link.committed and own < rank):
                 raise AlreadyExistsError(f"it has another endpoint for rank {rank}")
-            link.peer_id, link.max_message_bytes = identity, hello.size
-            link.stirred.notify_all()
+            _connect(link, peer, hello)
         return link
 
     def _serve(self, parcels: Iterator[bytes], context: Any) -> Iterator[bytes]:
         try:
             peer = self._passport.identify(context.auth_context()["x509_pem_cert"][0])
             yield items.opener(items.GREETING)
-            link = self._welcome(parcels, *peer)
+            link = self._welcome(parcels, peer)
         except MusterError as error:
             context.set_trailing_metadata((("muster-answered", "1"),))
             context.abort(error.code, error.message)
@@ -167,7 +171,7 @@ class Wires:
                 time.sleep(pause)
                 pause = min(1.5 * pause, _LONGEST_PAUSE)
 
-    def _call(self, link: Link, address: str, identity: str) -> None:
+    def _call(self, link: Link, address: str, identity: Identity) -> None:
         name, _, place = address.partition("@")
         channel = Channel(self._passport.credentials, place, "peer", name)
         channel.peer = f"it at {place}"
@@ -203,7 +207,7 @@ class Wires:
             channel.close()
 
     def _shake_hands(
-        self, link: Link, identity: str, parcels: Iterator[bytes], turns: threading.Semaphore
+        self, link: Link, identity: Identity, parcels: Iterator[bytes], turns: threading.Semaphore
     ) -> bool:
         _read_opener(next(parcels, None), items.GREETING)
         with self._desk.locked():
@@ -215,6 +219,5 @@ class Wires:
         with self._desk.locked():
             if link.peer_id or link.gone:
                 return False
-            link.peer_id, link.max_message_bytes = identity, welcome.size
-            link.stirred.notify_all()
+            _connect(link, identity, welcome)
         return True

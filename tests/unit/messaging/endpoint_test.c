@@ -36,7 +36,7 @@ static void expect_text(mu_engine *engine, mu_endpoint *from, const char *text, 
 TEST(an_endpoint_from_a_host_and_port_is_usable_before_it_has_connected) {
     DUO(two);
     mu_endpoint *endpoint = NULL;
-    assert_ok(mu_endpoint_open(two.near, "localhost", mu_listener_port(two.listener), &endpoint));
+    assert_ok(mu_endpoint_open(two.near, "127.0.0.1", mu_listener_port(two.listener), &endpoint));
     assert_false(endpoint_info(endpoint).connected);
     deliver(endpoint, 1, "early", 6);
     expect_text(two.far, NULL, "early", -1);
@@ -115,6 +115,37 @@ TEST(closing_an_engine_says_if_a_message_was_never_taken) {
     assert_fails(mu_engine_close(MU_TAKE(two.near)), MU_DEADLINE_EXCEEDED,
                  "has not taken all that was sent");
     assert_fails(finish(send, NULL), MU_CANCELLED, "cancelled");
+}
+
+TEST(a_flush_of_the_engine_tells_of_each_loss_once) {
+    DUO(two);
+    uint16_t port = mu_listener_port(two.listener);
+    mu_listener_close(two.listener);
+    for (int closed = 0; closed < 2; closed++) {
+        mu_endpoint *nowhere = NULL;
+        tally ended = {0};
+        assert_ok(mu_endpoint_open(two.near, "127.0.0.1", port, &nowhere));
+        mu_endpoint_on_close(nowhere, count_closed, &ended);
+        assert_ok(mu_tag_send(nowhere, 1, "lost", 4, NULL, NULL));
+        if (closed)
+            mu_endpoint_close(nowhere);
+        AWAIT(two.near, ended.runs == 1);
+        for (int told = 0; told < 2; told++) {
+            mu_transfer *flush = NULL;
+            assert_ok(mu_tag_send(two.to_far, 1, NULL, 0, NULL, NULL));
+            assert_ok(mu_engine_flush(two.near, NULL, &flush));
+            assert_int_equal(finish(flush, NULL).code, told ? MU_SUCCESS : MU_UNAVAILABLE);
+        }
+    }
+}
+
+TEST(closing_an_engine_says_if_a_message_was_turned_down) {
+    MU_SCOPED(mu_free_drop) uint8_t *sent = noise(LARGE, 3);
+    DUO(two);
+    assert_ok(mu_tag_send(two.to_far, 1, sent, LARGE, NULL, NULL));
+    mu_endpoint_close(two.to_far);
+    mu_endpoint_close(two.to_near);
+    assert_fails(mu_engine_close(MU_TAKE(two.near)), MU_ABORTED, "an earlier send failed");
 }
 
 TEST(a_closed_listener_frees_its_port_and_keeps_its_endpoints) {
@@ -256,6 +287,8 @@ int main(void) {
         both_ways(a_message_gets_out_of_an_engine_that_is_closed_at_once),
         both_ways(a_flush_succeeds_if_the_peer_had_everything_before_it_closed),
         one_way(closing_an_engine_says_if_a_message_was_never_taken),
+        one_way(a_flush_of_the_engine_tells_of_each_loss_once),
+        one_way(closing_an_engine_says_if_a_message_was_turned_down),
         both_ways(a_closed_listener_frees_its_port_and_keeps_its_endpoints),
         one_way(a_listener_can_turn_a_peer_away),
         one_way(an_address_leads_to_its_own_engine_or_nowhere),

@@ -113,6 +113,20 @@ TEST(an_armed_descriptor_is_quiet_until_a_message_or_a_signal) {
     assert_true(mu_tag_probe(two.near, NULL, 1, MU_EXACT_TAG, NULL));
 }
 
+TEST(the_descriptor_is_quiet_while_the_thread_runs_and_tells_of_its_end) {
+    mu_engine *engine = open_engine((mu_engine_options){0});
+    int descriptor = -1;
+    assert_ok(mu_engine_descriptor(engine, &descriptor));
+    settle(engine);
+    assert_ok(mu_engine_start_thread(engine, NULL));
+    assert_true(is_readable(descriptor, PATIENCE * 1000));
+    settle(engine);
+    assert_false(is_readable(descriptor, 0));
+    mu_engine_stop_thread(engine);
+    assert_true(is_readable(descriptor, 0));
+    assert_ok(mu_engine_close(engine));
+}
+
 static void *signal_engine(void *engine) {
     mu_engine_signal(engine);
     return NULL;
@@ -290,6 +304,7 @@ int main(void) {
         both_ways(round_trips_blocking_on_the_progress_thread),
         both_ways(round_trips_in_a_loop_of_ones_own),
         both_ways(an_armed_descriptor_is_quiet_until_a_message_or_a_signal),
+        one_way(the_descriptor_is_quiet_while_the_thread_runs_and_tells_of_its_end),
         one_way(a_wait_for_progress_ends_at_its_timeout_or_a_signal),
         one_way(the_progress_thread_starts_stops_and_starts_again),
         one_way(a_callback_can_stop_the_progress_thread),
