@@ -3,6 +3,7 @@ project(muster VERSION 0.1.0 LANGUAGES C)
 
 option(MUSTER_BUILD_TESTS "Build the C tests, the benchmarks and the examples" ON)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
+set(MUSTER_LLAMA_SOURCE "" CACHE PATH "A llama.cpp source tree, to build libggml-muster.so for")
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)

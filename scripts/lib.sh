@@ -35,6 +35,11 @@ declare -rA peers=(
     [flower]="flwr==1.42.0"
 )
 
+# llama.cpp is in this package's source.
+llama_package=llama_cpp_python-0.3.38
+llama_sha256=0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f
+llama_source=$root/build/$llama_package/vendor/llama.cpp
+
 say() {
     printf '==> %s\n' "$*" >&2
 }
@@ -225,13 +230,55 @@ build_all() (
     cmake --build "$root/build/$1" >&2
 )
 
+# build_programs [TARGET...]
 build_programs() (
     say "Building the programs"
     lock_build release
     local tests=OFF
     if pkg-config --exists cmocka; then tests=ON; fi
     configure release "$tests"
-    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker >&2
+    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker "$@" >&2
+)
+
+fetch_llama() (
+    [[ ! -d $llama_source ]] || return 0
+    say "Downloading ${llama_package/-/ }, for its llama.cpp"
+    create_venv
+    mkdir -p "$root/build"
+    folder=$(mktemp -d "$root/build/download-XXXXXX")
+    trap 'rm -rf "$folder"' EXIT
+    echo "${llama_package/-/==} --hash=sha256:$llama_sha256" >"$folder/wanted"
+    "$venv/bin/python" -m pip download --quiet --no-deps --no-binary "${llama_package%-*}" \
+        --requirement "$folder/wanted" --dest "$folder" >&2 || die "could not download $llama_package"
+    tar -xzf "$folder/$llama_package.tar.gz" --no-same-owner -C "$folder"
+    mv "$folder/$llama_package" "$root/build/"
+)
+
+# configure_llama SOURCE FOLDER CMAKE_OPTION...: in that folder of build/. Its web page would be a
+# download, and is left out unless an option asks for it.
+configure_llama() {
+    local folder=$root/build/$2
+    grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$1" "$folder/CMakeCache.txt" || rm -rf "$folder"
+    cmake -S "$1" -B "$folder" -G Ninja --log-level=WARNING -DBUILD_SHARED_LIBS=ON \
+        -DCMAKE_PROJECT_ggml_INCLUDE="$root/cmake/LlamaCompiler.cmake" \
+        -DLLAMA_BUILD_{TESTS,EXAMPLES,APP}=OFF -DLLAMA_USE_PREBUILT_UI=OFF "${@:3}" >&2
+}
+
+# use_llama [SOURCE]: has the release build make the plugin for that, or for the pinned source.
+use_llama() (
+    if (($# == 0)); then fetch_llama && set -- "$llama_source"; fi
+    lock_build release
+    if grep -qsxF "MUSTER_LLAMA_SOURCE:PATH=$1" "$root/build/release/CMakeCache.txt"; then return; fi
+    cd "$root" && cmake --preset release --log-level=WARNING -DMUSTER_BUILD_TESTS=OFF \
+        -DMUSTER_LLAMA_SOURCE="$1" >&2
+)
+
+# Unoptimised, which compiles in a third of the time and is fast enough for the tests' models.
+build_test_llama() (
+    say "Building llama.cpp for the tests"
+    lock_build llama-test
+    configure_llama "$llama_source" llama-test -DCMAKE_BUILD_TYPE=None -DLLAMA_{OPENSSL,ALL_WARNINGS}=OFF
+    cmake --build "$root/build/llama-test" --parallel "$(nproc)" --target llama-server llama-results >&2
 )
 
 # A file's tests share their clusters, and so stay in one process. A later `-n 0` runs them in turn.

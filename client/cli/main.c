@@ -9,6 +9,7 @@ int main(int argc, char **argv) {
          "Show the workers, the models, the jobs, the runs and the groups"},
         {"run", mu_run_main, "Run a command on many workers, as the ranks of a job"},
         {"model", mu_model_main, "Load, list and unload models"},
+        {"llama", mu_llama_main, "Run llama.cpp with a model's experts on the cluster"},
         {"job", mu_job_main, "Create, list and delete jobs for collectives"},
         {"train", mu_train_main, "Create, control and watch training runs"},
         {"xgboost", mu_xgboost_main, "Serve federated XGBoost, with no other set-up"},

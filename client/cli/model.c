@@ -103,6 +103,7 @@ int mu_model_main(char **argv) {
         {"unload", unload_main, "Take a model off the workers"},
         {"inspect", mu_model_inspect_main,
          "Say what a checkpoint is, and the memory that it needs"},
+        {"strip", mu_model_strip_main, "Copy a GGUF without its experts, for a host of llama.cpp"},
     };
     return mu_command_dispatch("muster model", "Manages the models whose experts the workers hold.",
                                commands, MU_COUNT(commands), argv);

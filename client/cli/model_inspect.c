@@ -3,13 +3,11 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "client/cli/checkpoint.h"
 #include "client/cli/command.h"
 #include "client/cli/json.h"
 #include "client/cli/table.h"
 #include "kernels/compute.h"
-#include "tensor/catalog.h"
-#include "tensor/hub.h"
-#include "tensor/locate.h"
 
 #define NAME "muster model inspect"
 
@@ -74,17 +72,9 @@ static mu_status print_text(const mu_checkpoint *checkpoint, const totals *sums)
     return MU_OK;
 }
 
-/* This user may read whatever the path leads to. */
 static mu_status inspect(const char *path, uint32_t quantize, bool json) {
-    MU_SCOPED(mu_strings_clear) mu_strings roots = {0};
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
-    mu_path resolved;
-    if (!mu_failed(mu_locate_here(path, &resolved)))
-        path = resolved.text;
-    MU_TRY(*path == '/' ? mu_strings_add(&roots, "/") : mu_hub_add_cache(&roots));
-    if (*path != '/' && mu_failed(mu_locate(&roots, path, &resolved)))
-        return MU_ERROR(MU_NOT_FOUND, "%s is neither here nor in the Hugging Face cache", path);
-    MU_TRY(mu_catalog_open(&roots, &(mu_catalog_query){path, .quantize = quantize}, &checkpoint));
+    MU_TRY(mu_open_local_checkpoint(path, quantize, &checkpoint));
     totals sums = add_up(mu_checkpoint_manifest(checkpoint));
     return json ? print_json(checkpoint, &sums) : print_text(checkpoint, &sums);
 }

@@ -44,6 +44,10 @@ mu_status mu_path_in_user_state(const char *name, mu_path *out) {
     return in_user_folder("XDG_STATE_HOME", ".local/state", name, out);
 }
 
+mu_status mu_path_in_user_cache(const char *name, mu_path *out) {
+    return in_user_folder("XDG_CACHE_HOME", ".cache", name, out);
+}
+
 mu_status mu_path_in_user_config(const char *name, mu_path *out) {
     return in_user_folder("XDG_CONFIG_HOME", ".config", name, out);
 }

@@ -17,9 +17,10 @@ MU_MUST_USE mu_status mu_path_format(mu_path *out, const char *format, ...) MU_P
 /* Absolute, with no links or dots. The path must exist. */
 MU_MUST_USE mu_status mu_path_resolve(const char *path, mu_path *out);
 
-/* `name` under Muster's folder in the user's XDG state or configuration folder. */
+/* `name` under Muster's folder in the user's XDG state, configuration or cache folder. */
 MU_MUST_USE mu_status mu_path_in_user_state(const char *name, mu_path *out);
 MU_MUST_USE mu_status mu_path_in_user_config(const char *name, mu_path *out);
+MU_MUST_USE mu_status mu_path_in_user_cache(const char *name, mu_path *out);
 
 /* The folder that this program is in, with Muster's others. */
 MU_MUST_USE mu_status mu_path_of_programs(mu_path *out);

@@ -10,9 +10,6 @@
 #define FIRST_READ MU_MIB
 
 enum {
-    TEXT = 8,
-    ARRAY = 9,
-    USUAL_ALIGNMENT = 32,
     DEEPEST_ARRAY = 8,
 };
 
@@ -85,9 +82,9 @@ static mu_status skip_values(mu_reader *reader, uint32_t type, uint64_t count, i
         return MU_ERROR(MU_INVALID_ARGUMENT, "a setting has arrays more than %d deep", depth - 1);
     if (values[type].bytes > 0)
         return mu_reader_array(reader, count, values[type].bytes, &(const void *){NULL});
-    for (uint64_t i = 0; i < count && type == TEXT; i++)
+    for (uint64_t i = 0; i < count && type == MU_GGUF_TEXT; i++)
         MU_TRY(read_text(reader, &(mu_reader){0}));
-    for (uint64_t i = 0; i < count && type == ARRAY; i++) {
+    for (uint64_t i = 0; i < count && type == MU_GGUF_ARRAY; i++) {
         uint32_t item_type = 0;
         uint64_t items = 0;
         MU_TRY(mu_reader_u32(reader, &item_type));
@@ -103,6 +100,7 @@ static mu_status read_setting(mu_reader *reader, mu_gguf *out) {
     MU_TRY(mu_reader_u32(reader, &setting.type));
     setting.value = *reader;
     MU_TRY(skip_values(reader, setting.type, 1, 0));
+    setting.value.left -= reader->left;
     MU_TRY(MU_RESERVE(out->settings, out->setting_capacity, out->setting_count + 1));
     out->settings[out->setting_count++] = setting;
     return MU_OK;
@@ -111,14 +109,13 @@ static mu_status read_setting(mu_reader *reader, mu_gguf *out) {
 static mu_status read_tensor(mu_reader *reader, mu_gguf *out) {
     mu_gguf_tensor tensor = {.shape = {1, 1, 1, 1}};
     mu_reader name;
-    uint32_t rank = 0;
     MU_TRY(read_text(reader, &name));
     copy_text(name, tensor.name, sizeof tensor.name);
-    MU_TRY(mu_reader_u32(reader, &rank));
-    if (rank > MU_GGUF_RANK)
+    MU_TRY(mu_reader_u32(reader, &tensor.rank));
+    if (tensor.rank > MU_GGUF_RANK)
         return MU_ERROR(MU_INVALID_ARGUMENT, "%s: it has %" PRIu32 " dimensions", tensor.name,
-                        rank);
-    for (uint32_t i = 0; i < rank; i++)
+                        tensor.rank);
+    for (uint32_t i = 0; i < tensor.rank; i++)
         MU_TRY(mu_reader_u64(reader, &tensor.shape[i]));
     MU_TRY(mu_reader_u32(reader, &tensor.type));
     MU_TRY(mu_reader_u64(reader, &tensor.offset));
@@ -177,7 +174,7 @@ static mu_status read_header(int fd, uint64_t size, mu_gguf *out, uint64_t *leng
     }
 }
 
-static mu_status measure(mu_gguf_tensor *tensor) {
+mu_status mu_gguf_measure(mu_gguf_tensor *tensor) {
     const mu_format_info *type = type_of(tensor->type);
     if (!type)
         return MU_OK;
@@ -199,7 +196,7 @@ typedef struct data_area {
 } data_area;
 
 static mu_status place(mu_gguf_tensor *tensor, data_area *data) {
-    MU_TRY(measure(tensor));
+    MU_TRY(mu_gguf_measure(tensor));
     if (tensor->offset % data->alignment != 0 || (tensor->offset < data->used && tensor->bytes > 0))
         return MU_ERROR(MU_INVALID_ARGUMENT,
                         "its offset %" PRIu64 " is unaligned, or inside another tensor",
@@ -221,9 +218,10 @@ static int compare_offsets(const void *left, const void *right) {
 }
 
 mu_status mu_gguf_read(int fd, uint64_t size, mu_gguf *out) {
-    data_area data = {.alignment = USUAL_ALIGNMENT};
+    data_area data = {.alignment = MU_GGUF_ALIGNMENT};
     MU_TRY(read_header(fd, size, out, &data.start));
     MU_TRY(mu_gguf_number(out, "general.alignment", 1, 1U << 30, &data.alignment));
+    out->alignment = data.alignment;
     data.start += (data.alignment - data.start % data.alignment) % data.alignment;
     data.size = size - MU_MIN(size, data.start);
     if (out->tensor_count > 0)
@@ -231,6 +229,18 @@ mu_status mu_gguf_read(int fd, uint64_t size, mu_gguf *out) {
     for (size_t i = 0; i < out->tensor_count; i++)
         MU_TRY(mu_within(place(&out->tensors[i], &data), "%s", out->tensors[i].name));
     return MU_OK;
+}
+
+mu_status mu_gguf_read_table(mu_reader header, mu_gguf *out) {
+    MU_TRY(parse(&header, out));
+    out->setting_count = 0; /* they are in `header` */
+    for (size_t i = 0; i < out->tensor_count; i++)
+        MU_TRY(mu_within(mu_gguf_measure(&out->tensors[i]), "%s", out->tensors[i].name));
+    return MU_OK;
+}
+
+bool mu_gguf_type_is_known(uint32_t type) {
+    return type_of(type) != NULL;
 }
 
 void mu_gguf_clear(mu_gguf *gguf) {
@@ -247,6 +257,19 @@ static const mu_gguf_setting *find(const mu_gguf *gguf, const char *key) {
             return &gguf->settings[i];
     }
     return NULL;
+}
+
+bool mu_gguf_has(const mu_gguf *gguf, const char *key) {
+    return find(gguf, key) != NULL;
+}
+
+mu_status mu_gguf_bytes(const mu_gguf *gguf, const char *key, mu_reader *out) {
+    const mu_gguf_setting *setting = find(gguf, key);
+    mu_reader value = setting && setting->type == MU_GGUF_ARRAY ? setting->value : (mu_reader){0};
+    uint32_t type = 0;
+    if (mu_failed(mu_reader_u32(&value, &type)) || type != MU_GGUF_U8)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "%s is missing, or is not bytes", key);
+    return read_text(&value, out);
 }
 
 /* UINT64_MAX unless it is a whole number of 0 or more. */
@@ -274,7 +297,7 @@ mu_status mu_gguf_number(const mu_gguf *gguf, const char *key, uint32_t least, u
 
 mu_status mu_gguf_text(const mu_gguf *gguf, const char *key, char *out, size_t size) {
     const mu_gguf_setting *setting = find(gguf, key);
-    if (!setting || setting->type != TEXT)
+    if (!setting || setting->type != MU_GGUF_TEXT)
         return MU_ERROR(MU_INVALID_ARGUMENT, "%s is missing, or is not text", key);
     mu_reader value = setting->value;
     mu_reader text;

@@ -8,13 +8,23 @@
 
 enum {
     MU_GGUF_RANK = 4,
+    MU_GGUF_ALIGNMENT = 32,               /* unless the file says otherwise */
     MU_MAX_GGUF_HEADER_BYTES = 256 << 20, /* a vocabulary takes about ten megabytes */
     MU_MAX_GGUF_ENTRIES = 1 << 18,        /* of settings, and of tensors */
 };
 
+/* Of the types of a setting, those that are named anywhere. */
+enum {
+    MU_GGUF_U8 = 0,
+    MU_GGUF_U16 = 2,
+    MU_GGUF_I32 = 5,
+    MU_GGUF_TEXT = 8,
+    MU_GGUF_ARRAY = 9
+};
+
 typedef struct mu_gguf_tensor {
     char name[128];
-    uint32_t type;
+    uint32_t type, rank;
     uint64_t shape[MU_GGUF_RANK]; /* from the innermost, and then ones */
     uint64_t offset;              /* from the start of the file */
     uint64_t bytes;               /* 0 for a type that is newer than this release */
@@ -28,6 +38,7 @@ typedef struct mu_gguf_setting {
 /* Zeroed is empty. */
 typedef struct mu_gguf {
     uint8_t *header;
+    uint32_t alignment;
     mu_gguf_setting *settings;
     size_t setting_count, setting_capacity;
     mu_gguf_tensor *tensors; /* by offset: inside the file, and without overlap */
@@ -37,6 +48,18 @@ typedef struct mu_gguf {
 /* Of an open file of `size` bytes. Clear `out` after a failure too. */
 MU_MUST_USE mu_status mu_gguf_read(int fd, uint64_t size, mu_gguf *out);
 void mu_gguf_clear(mu_gguf *gguf);
+
+/* The tensors of a header that has no file behind it, in their order there. */
+MU_MUST_USE mu_status mu_gguf_read_table(mu_reader header, mu_gguf *out);
+
+/* Sets its `bytes` from its shape and its type, if that is known. */
+MU_MUST_USE mu_status mu_gguf_measure(mu_gguf_tensor *tensor);
+bool mu_gguf_type_is_known(uint32_t type);
+
+bool mu_gguf_has(const mu_gguf *gguf, const char *key);
+
+/* An array of u8, which `gguf` owns. */
+MU_MUST_USE mu_status mu_gguf_bytes(const mu_gguf *gguf, const char *key, mu_reader *out);
 
 /* A whole number from `least` to `most`. One that is absent leaves `*out`, which must be so too. */
 MU_MUST_USE mu_status mu_gguf_number(const mu_gguf *gguf, const char *key, uint32_t least,

@@ -70,11 +70,17 @@ static mu_status check_shape(const mu_gguf_tensor *tensor, mu_part part, uint32_
     return MU_OK;
 }
 
+bool mu_gguf_is_expert(const char *tensor_name, uint32_t layers) {
+    uint64_t layer = 0;
+    const char *rest = mu_skip_pattern(tensor_name, "blk.#.", &layer);
+    return rest && layer < layers && strstr(rest, "_exps.");
+}
+
 static mu_status add_tensor(const survey *self, const mu_shard *shard,
                             const mu_gguf_tensor *tensor) {
     mu_tensor_place place = {.stacked = true};
     const char *rest = mu_skip_pattern(tensor->name, "blk.#.", &place.layer);
-    if (!rest || place.layer >= self->manifest->layers || !strstr(rest, "_exps."))
+    if (!mu_gguf_is_expert(tensor->name, self->manifest->layers))
         return MU_OK;
     const char *suffix = NULL;
     for (size_t i = 0; !suffix && i < MU_COUNT(roles); i++) {
@@ -117,6 +123,9 @@ static mu_status scan_part(const survey *self, uint32_t index, int fd) {
     const mu_shard *shard = &self->map->shards[index];
     MU_SCOPED(mu_gguf_clear) mu_gguf file = {0};
     MU_TRY(mu_gguf_read(fd, shard->size, &file));
+    if (mu_gguf_has(&file, MU_STRIPPED_KEY))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "it has been stripped of its experts, and is only for "
+                                             "'muster llama': use the whole GGUF");
     MU_TRY(check_numbering(&file, index, (uint32_t)self->map->shard_count));
     if (index == 0)
         MU_TRY(read_settings(&file, self->manifest));

@@ -9,4 +9,10 @@
 MU_MUST_USE mu_status mu_gguf_map_read(const mu_strings *roots, const char *folder,
                                        const char *name, mu_manifest *manifest, mu_expert_map *out);
 
+/* Whether it belongs to the experts of one of the first `layers`. */
+bool mu_gguf_is_expert(const char *tensor_name, uint32_t layers);
+
+/* The setting that a stripped file has. */
+#define MU_STRIPPED_KEY "muster.fingerprint"
+
 #endif

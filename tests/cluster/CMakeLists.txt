@@ -15,3 +15,6 @@ target_include_directories(test-functions PRIVATE
   ${PROJECT_SOURCE_DIR}/client/include ${PROJECT_SOURCE_DIR}/common/include)
 set_target_properties(test-functions PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} C_VISIBILITY_PRESET default)
+add_library(test-other-ggml MODULE ../interop/other_ggml.c)
+set_target_properties(test-other-ggml PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
