@@ -1,6 +1,7 @@
 """llama-bench with a model's experts on Muster, beside llama.cpp alone and its RPC backend.
 
     scripts/build-llama -DGGML_RPC=ON && cmake --build build/llama --target ggml-rpc-server
+    .venv/bin/pip install sentencepiece    # for llama.cpp's converter
     .venv/bin/python bench/llama.py FOLDER [--granite CHECKPOINT] [--rounds 3]
 
 The models are made in FOLDER, unless they are there: four layers of random weights at

@@ -215,11 +215,11 @@ def test_a_graph_that_is_not_the_clusters_is_refused(cluster, models, tmp_path):
         """Llama-4 weighs an expert's input, and Mixtral its output."""
 
         def add_settings(self):
-            for self.writer.arch in ("llama4", "llama"):
+            for self.writer.arch in ("llama", "llama4"):
                 super().add_settings()
-            self.writer.add_expert_shared_feed_forward_length(self.inner)
+            self.writer.add_architecture()
 
-    model = Either("llama4", layers=4, seed=5).write(models / "either.gguf")
+    model = Either("llama", seed=5).write(models / "either.gguf")
     complaint = server_refusal(cluster, model, "--override-kv", "general.architecture=str:llama")
     assert "cannot compute this model's experts as llama.cpp has them" in complaint
 
