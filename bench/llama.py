@@ -15,6 +15,7 @@ import collections
 import contextlib
 import json
 import os
+import re
 import socket
 import statistics
 import subprocess
@@ -35,7 +36,7 @@ from llamas import Llama  # noqa: E402
 LLAMA = ROOT / "build/llama/bin"
 TYPES = ("Q4_K_M", "Q8_0")
 CORES = str(len(os.sched_getaffinity(0)))
-WORK = ("-p", "512", "-n", "64", "-r", "2", "-t", CORES, "-o", "json")
+WORK = ("-p", "512", "-n", "64", "-r", "1", "-t", CORES, "-o", "json", "-v")
 
 
 @dataclass
@@ -75,17 +76,19 @@ def make_models(folder, granite):
 
 
 def bench(command, env):
-    """Tokens a second of prefill and of decode, and the most megabytes that it held."""
-    with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(
-            [*command, *WORK], env=env, stdout=output, stderr=subprocess.DEVNULL
-        )
+    """Tokens a second of prefill and of decode; and in megabytes, the most that it held, and the
+    buffers of its first and larger context."""
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen([*command, *WORK], env=env, stdout=output, stderr=log)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         if process.returncode:
             sys.exit(f"failed: {command}")
         output.seek(0)
         prefill, decode = (test["avg_ts"] for test in json.load(output))
-    return prefill, decode, usage.ru_maxrss * 1024 / 1e6
+        log.seek(0)
+        first = log.read().partition(b"~llama_context")[0]
+    buffers = re.findall(rb"(?:KV|compute|output) buffer size = *([\d.]+) MiB", first)
+    return prefill, decode, usage.ru_maxrss * 1024 / 1e6, sum(map(float, buffers)) * 2**20 / 1e6
 
 
 def alone(model):
@@ -98,10 +101,7 @@ def on_muster(model, shared):
         tempfile.TemporaryDirectory(dir=model.parent) as folder,
         Cluster(folder, 1, model.parent) as cluster,
     ):
-        env = cluster.env | {
-            name: os.environ[name] for name in os.environ if name.startswith("GOMP")
-        }
-        return bench([BIN / "muster", "llama", model, "--", LLAMA / "llama-bench"], env)
+        return bench([BIN / "muster", "llama", model, "--", LLAMA / "llama-bench"], cluster.env)
 
 
 def is_listening(port):
@@ -150,7 +150,7 @@ def compare(model, rounds):
     kept = sum(int(t.n_bytes) for t in gguf.GGUFReader(model).tensors if "_exps." not in t.name)
     whole = model.stat().st_size
     print(f"\n{model.name}: {kept / 1e6:.0f} of its {whole / 1e6:.0f} MB are not experts")
-    print(f"{'':24}{'prefill/s':>10}{'decode/s':>10}{'host MB':>10}")
+    print(f"{'':24}{'prefill/s':>10}{'decode/s':>10}{'host MB':>10}{'context':>10}")
     for name, rows in samples.items():
         medians = (statistics.median(column) for column in zip(*rows, strict=True))
         print(f"{name:24}" + "".join(f"{median:10.1f}" for median in medians), flush=True)

@@ -15,7 +15,7 @@
 #define PLUGIN "libggml-muster.so"
 
 /* llama.cpp's idle threads would spin on the cores of a worker on this machine. */
-#define SPIN_COUNT "2000"
+#define SPIN_COUNT "1000"
 
 typedef struct launch {
     const char *path, *plugin;
