@@ -91,8 +91,9 @@ def bench(command, env):
     return prefill, decode, usage.ru_maxrss * 1024 / 1e6, sum(map(float, buffers)) * 2**20 / 1e6
 
 
-def alone(model):
-    return bench([LLAMA / "llama-bench", "-m", model], os.environ)
+def alone(model, repack):
+    """Its repacking of weights is the default, but on some CPUs slows prefill."""
+    return bench([LLAMA / "llama-bench", "-m", model, "--repack", repack], os.environ)
 
 
 def on_muster(model, shared):
@@ -134,7 +135,8 @@ def on_rpc(model, spin):
 
 
 SUBJECTS = {
-    "llama.cpp alone": alone,
+    "Alone": lambda model: alone(model, "1"),
+    "Alone, no repacking": lambda model: alone(model, "0"),
     "RPC, 1,000 spins": lambda model: on_rpc(model, "1000"),
     "RPC, 10,000 spins": lambda model: on_rpc(model, "10000"),
     "Muster, TLS": lambda model: on_muster(model, "0"),

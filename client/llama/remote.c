@@ -3,13 +3,21 @@
 #include "base/text.h"
 #include "client/handles.h"
 #include "client/model.h"
+#include "tensor/dtype.h"
+
+/* From this many tokens, rows cross the network as bf16. That rounds them far less than the int8
+ * that quantised experts make of them. */
+enum {
+    MANY_TOKENS = 32
+};
 
 struct mu_remote {
     mu_cluster *cluster;
     mu_model *model;
     uint32_t *rows, *experts;
     float *weights;
-    size_t capacities[3];
+    uint16_t *halves; /* rows, and then results */
+    size_t capacities[4];
 };
 
 mu_status mu_remote_open(const mu_llama_mark *mark, mu_remote **out) {
@@ -31,6 +39,7 @@ void mu_remote_close(mu_remote *remote) {
     free(remote->rows);
     free(remote->experts);
     free(remote->weights);
+    free(remote->halves);
     free(remote);
 }
 
@@ -60,6 +69,19 @@ static mu_status list_pairs(mu_remote *self, const mu_llama_layer *layer, size_t
     return MU_OK;
 }
 
+static mu_status exec_in_bf16(mu_remote *self, const mu_exec *wide, size_t hidden) {
+    size_t count = wide->row_count * hidden;
+    MU_TRY(MU_RESERVE(self->halves, self->capacities[3], 2 * count));
+    mu_exec exec = *wide;
+    exec.dtype = MU_BF16;
+    exec.rows = self->halves;
+    exec.output = self->halves + count;
+    mu_dtype_convert(MU_F32, wide->rows, MU_BF16, self->halves, count);
+    MU_TRY(mu_model_exec(self->model, &exec));
+    mu_dtype_convert(MU_BF16, exec.output, MU_F32, wide->output, count);
+    return MU_OK;
+}
+
 mu_status mu_remote_compute(mu_remote *remote, const mu_llama_layer *layer) {
     size_t slots = (size_t)layer->ids->ne[0];
     size_t tokens = (size_t)layer->ids->ne[1];
@@ -76,5 +98,6 @@ mu_status mu_remote_compute(mu_remote *remote, const mu_llama_layer *layer) {
                     .weights = remote->weights,
                     .pair_count = slots * tokens,
                     .output = layer->output->data};
-    return mu_model_exec(remote->model, &exec);
+    return tokens < MANY_TOKENS ? mu_model_exec(remote->model, &exec)
+                                : exec_in_bf16(remote, &exec, (size_t)layer->rows->ne[0]);
 }

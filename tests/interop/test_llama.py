@@ -22,7 +22,7 @@ from harness import BIN, PATIENCE, ROOT, Cluster, wait_until
 from llamas import ARCHITECTURES, Llama
 
 LLAMA = ROOT / os.environ.get("MUSTER_TEST_LLAMA", "build/llama-test/bin")
-PROMPT = "Experts are spread over the workers."
+PROMPT = "Experts are spread over all of the workers."
 QUICK = ("--threads", "1", "--ctx-size", "2048")
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -50,7 +50,17 @@ def tiny(models):
 
 
 def results(folder):
-    return [LLAMA / "llama-results", *QUICK, "-p", PROMPT, "-o", folder / "logits.gguf"]
+    """The prompt makes a batch that goes as bf16, and a smaller one that goes as f32."""
+    return [
+        LLAMA / "llama-results",
+        *QUICK,
+        "-ub",
+        "32",
+        "-p",
+        PROMPT,
+        "-o",
+        folder / "logits.gguf",
+    ]
 
 
 def read_logits(folder):
@@ -125,7 +135,7 @@ def test_a_layer_is_one_round_trip(tmp_path, models, tiny):
 
     with Cluster(tmp_path / "alone", 1, models) as alone:
         launch(alone, tiny, tmp_path)
-        expected = 2 * Llama.layers  # to warm up, and for the prompt
+        expected = 3 * Llama.layers  # to warm up, and for the prompt's two batches
         wait_until(lambda: calls() >= expected, "the worker has reported them")
         assert calls() == expected
 
