@@ -13,7 +13,7 @@ declare -rA packages=(
         libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev zlib1g-dev"
     [python]="python3-venv ca-certificates"
     [test]="libcmocka-dev iproute2 nftables openssl git curl socat tinyproxy-bin
-        dataset-fashion-mnist"
+        dataset-fashion-mnist clang"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev"
     [go]="golang-go"
@@ -21,7 +21,7 @@ declare -rA packages=(
 declare -rA programs=(
     [build]="cc cmake ninja pkg-config protoc protoc-gen-c"
     [python]="python3"
-    [test]="ip openssl git curl socat tinyproxy"
+    [test]="ip openssl git curl socat tinyproxy clang++"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="aarch64-linux-gnu-gcc qemu-aarch64"
     [go]="go"
@@ -222,12 +222,12 @@ lock_build() {
     flock 9
 }
 
-# build_all PRESET
+# build_all PRESET [FOLDER]: or all that is in that folder of the source.
 build_all() (
-    say "Building everything ($1)"
+    say "Building ${2-everything} ($1)"
     lock_build "$1"
     configure "$1" ON
-    cmake --build "$root/build/$1" >&2
+    cmake --build "$root/build/$1" --target "${2+$2/}all" >&2
 )
 
 # build_programs [TARGET...]
@@ -273,11 +273,13 @@ use_llama() (
         -DMUSTER_LLAMA_SOURCE="$1" >&2
 )
 
-# Unoptimised, which compiles in a third of the time and is fast enough for the tests' models.
+# By Clang and unoptimised, which is several times as quick to build and will do for tiny models.
 build_test_llama() (
     say "Building llama.cpp for the tests"
     lock_build llama-test
-    configure_llama "$llama_source" llama-test -DCMAKE_BUILD_TYPE=None -DLLAMA_{OPENSSL,ALL_WARNINGS}=OFF
+    configure_llama "$llama_source" llama-test -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_COMPILER=clang++ \
+        -D{LLAMA_OPENSSL,LLAMA_ALL_WARNINGS,GGML_OPENMP,GGML_LLAMAFILE}=OFF \
+        -DCMAKE_PROJECT_llama.cpp_INCLUDE="$root/cmake/LlamaQuick.cmake"
     cmake --build "$root/build/llama-test" --parallel "$(nproc)" --target llama-server llama-results >&2
 )
 
