@@ -53,6 +53,9 @@ TEST(a_probe_gives_the_tag_and_the_length_and_consumes_nothing) {
     }
     assert_in_range(engine_info(two.near).held_bytes, 3,
                     1024); /* the large one is still its sender's */
+    MU_SCOPED(mu_free_drop) uint8_t *got = malloc(LARGE);
+    assert_ok(finish(start_recv(two.near, NULL, 0, MU_ANY_TAG, got, LARGE), NULL));
+    assert_memory_equal(got, large, LARGE);
 }
 
 TEST(a_shorter_message_succeeds_and_a_longer_one_is_truncated) {
