@@ -230,14 +230,13 @@ build_all() (
     cmake --build "$root/build/$1" --target "${2+$2/}all" >&2
 )
 
-# build_programs [TARGET...]
 build_programs() (
     say "Building the programs"
     lock_build release
     local tests=OFF
     if pkg-config --exists cmocka; then tests=ON; fi
     configure release "$tests"
-    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker "$@" >&2
+    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker >&2
 )
 
 fetch_llama() (
