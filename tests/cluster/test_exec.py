@@ -113,8 +113,10 @@ def test_a_frozen_worker_is_named_by_the_deadline(start, checkpoint, limit):
 
 @pytest.mark.parametrize("fate", ["killed", "silent", "removed"])
 def test_a_call_with_a_long_deadline_ends_when_its_worker_is_known_to_be_lost(
-    start, checkpoint, fate
+    start, checkpoint, fate, monkeypatch
 ):
+    if fate != "silent":
+        monkeypatch.setenv("MUSTER_SHARED_MEMORY", "0")  # so that the call can be seen to arrive
     cluster = start(
         1, coordinator_flags=["--heartbeat-timeout", "2s" if fate == "silent" else "1m"]
     )

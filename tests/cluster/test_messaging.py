@@ -193,7 +193,10 @@ def test_a_peer_that_breaks_the_rules_loses_only_its_own_endpoint(admin, job, pe
     }
     for words, parcels in cases.items():
         assert words in Intruder(admin, job).outcome(*parcels)
-    assert "takes no peer until it has" in Intruder(admin, job).outcome(hello)
+    floods = (Intruder(admin, job).outcome(*cases["without credit"]) for _ in range(80))
+    assert "takes no peer until it has" in next(
+        each for each in floods if "without credit" not in each
+    )
 
 
 def test_only_peers_of_the_job_are_let_in_and_no_daemon_trusts_them(daemons, admin, job, peer):

@@ -80,7 +80,8 @@ def test_own_certificates_and_bearer_tokens_reach_an_exec(cluster, checkpoint, t
         assert len(worker.ping(1)) == 1
 
     assert {pem: pem.read_bytes() for pem in before} == before
-    assert [pem.name for pem in tmp_path.glob("*-state/**/*.pem")] == ["token-key.pem"]
+    made = [pem for pem in tmp_path.glob("*-state/**/*.pem") if pem.parent.name != "peers"]
+    assert [pem.name for pem in made] == ["token-key.pem"]
 
 
 def test_the_coordinator_issues_nothing_but_can_shut_out_an_id(cluster, tmp_path):

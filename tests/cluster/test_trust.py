@@ -86,6 +86,7 @@ def test_keys_are_for_their_owner_alone_whatever_the_umask(tmp_path, env):
         "coordinator/ca-key.pem",
         "coordinator/token-key.pem",
         "login/key.pem",
+        "peers/ca-key.pem",
         "worker-1/key.pem",
         "worker-2/key.pem",
     ]

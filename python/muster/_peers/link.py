@@ -165,6 +165,7 @@ class Link:
         if len(item.body) > items.EAGER_BYTES or arrival.cost > self._peers_credit:
             raise InvalidArgumentError("a message is too large, or was sent without credit")
         self._peers_credit -= arrival.cost
+        self.refund(0)  # what is owed may have fallen due
         if item.kind == items.OFFER:
             arrival.offer = self._peer_offered = self._peer_offered + 1
         if arrival.offer and self.closing:
