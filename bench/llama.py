@@ -21,6 +21,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,12 +76,22 @@ def make_models(folder, granite):
         floats.unlink(missing_ok=True)
 
 
+def watch_memory(process):
+    """Its peak, once it has ended. getrusage would count this process's, from the fork."""
+    peak = 0
+    while process.poll() is None:
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+        time.sleep(0.2)
+    return peak * 1024
+
+
 def bench(command, env):
     """Tokens a second of prefill and of decode; and in megabytes, the most that it held, and the
     buffers of its first and larger context."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as log:
         process = subprocess.Popen([*command, *WORK], env=env, stdout=output, stderr=log)
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        peak = watch_memory(process)
         if process.returncode:
             sys.exit(f"failed: {command}")
         output.seek(0)
@@ -88,7 +99,7 @@ def bench(command, env):
         log.seek(0)
         first = log.read().partition(b"~llama_context")[0]
     buffers = re.findall(rb"(?:KV|compute|output) buffer size = *([\d.]+) MiB", first)
-    return prefill, decode, usage.ru_maxrss * 1024 / 1e6, sum(map(float, buffers)) * 2**20 / 1e6
+    return prefill, decode, peak / 1e6, sum(map(float, buffers)) * 2**20 / 1e6
 
 
 def alone(model, repack):
