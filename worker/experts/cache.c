@@ -169,8 +169,8 @@ mu_status mu_cache_add(mu_cache *cache, const mu_pb_read_expert_request *key, ui
     return out->fd < 0 ? MU_ERRNO(errno, "cannot write in %s", cache->folder.text) : MU_OK;
 }
 
+/* Under the lock. */
 static void end_writing(mu_cache_file *file, bool kept) {
-    MU_LOCKED(&file->cache->lock);
     file->unfinished = false;
     file->cache->reserved -= file->size + MU_CHECKSUM_DIGITS;
     file->cache->finished += kept ? file->size + MU_CHECKSUM_DIGITS : 0;
@@ -184,6 +184,7 @@ mu_status mu_cache_file_write(mu_cache_file *file, const void *bytes, size_t siz
         return MU_OK;
     MU_TRY(mu_file_write_at(file->fd, file->at, MU_CHECKSUM_DIGITS,
                             mu_hasher_checksum(file->hasher).text));
+    MU_LOCKED(&file->cache->lock); /* or a trim might count it as both reserved and finished */
     if (rename(unfinished_path(file).text, file->path.text) != 0)
         return MU_ERRNO(errno, "cannot write %s", file->path.text);
     end_writing(file, true);
@@ -195,6 +196,7 @@ void mu_cache_file_close(mu_cache_file *file) {
         return;
     if (file->unfinished) {
         unlink(unfinished_path(file).text);
+        MU_LOCKED(&file->cache->lock);
         end_writing(file, false);
     }
     mu_fd_drop(&file->fd);
