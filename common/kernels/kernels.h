@@ -26,6 +26,7 @@ typedef struct mu_tile {
     /* Weights that a later tile needs, to prefetch at `ahead_bytes` a step. They need not exist. */
     uintptr_t ahead;
     size_t ahead_bytes;
+    bool spread; /* by mu_prefetch_spread */
 } mu_tile;
 
 /* How one type of weights is multiplied by one type of rows. */
@@ -37,6 +38,7 @@ typedef struct mu_product {
     size_t tile_rows; /* the most in a tile */
     /* How far ahead to prefetch for MU_STREAM_ROWS or fewer. More rows prefetch the next slice. */
     size_t stream_distance;
+    bool spreads; /* whether those tiles are `spread` */
     /* May be NULL. For a lone row and a whole panel: takes 2 to MU_STREAMS whole slices side by
      * side, as memory is faster in several streams. `row_count` counts them. It gives the same
      * bits. */

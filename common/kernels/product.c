@@ -35,6 +35,7 @@ void mu_product_panel(const mu_product *product, const mu_matrix *matrix, size_t
         .weights = mu_panel_data(matrix, panel),
         .step_bytes = mu_panel_width(matrix, panel) * matrix->lane_bytes,
         .sums = sums,
+        .spread = product->spreads && operand->rows <= MU_STREAM_ROWS,
     };
     /* Even, because a kernel may share it between two passes. */
     tile.ahead_bytes = mu_round_up(mu_divide_up(tile.step_bytes, tiles), 2);

@@ -15,14 +15,19 @@ MU_TEMPLATE void multiply_rows(const mu_tile *tile, mu_format format, size_t row
     const mu_packing p = mu_packing_of(format);
     const size_t ahead_bytes = tile->ahead_bytes / p.runs;
     const uint8_t *end = tile->weights + tile->steps * p.step_bytes;
+    const bool spread = rows <= MU_STREAM_ROWS && tile->spread;
     float *out = tile->sums;
     uintptr_t ahead = tile->ahead;
     uintptr_t due = ahead;
     patch at = {p, rows, .vectors = rows == 1 ? PANEL_VECTORS : TILE_VECTORS, .inputs = tile->rows};
     for (at.step = tile->weights; at.step < end; at.step += p.step_bytes) {
         for (size_t run = 0; run < p.runs; run++, at.inputs++) {
-            for (due += ahead_bytes; ahead < due; ahead += MU_CACHE_LINE)
-                mu_prefetch_l2(ahead);
+            due += ahead_bytes;
+            if (spread)
+                ahead = mu_prefetch_spread(ahead, due);
+            else
+                for (; ahead < due; ahead += MU_CACHE_LINE)
+                    mu_prefetch_l2(ahead);
             at.run = at.step + p.runs_at + run * p.run_bytes;
             add_run(at, out);
         }

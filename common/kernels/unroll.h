@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "kernels/sizes.h"
+
 /* A function whose callers pass constants, so that its loops unroll and its arrays become
  * registers. */
 #define MU_TEMPLATE __attribute__((always_inline)) static inline
@@ -25,6 +27,20 @@ MU_TEMPLATE void mu_prefetch_l1(uintptr_t address) {
 
 MU_TEMPLATE void mu_prefetch_l2(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Prefetches from `ahead` until at least `due`, and returns how far it got. Within each aligned
+ * 16 KiB the order is another: a cache line from each of the four pages in turn. */
+MU_TEMPLATE uintptr_t mu_prefetch_spread(uintptr_t ahead, uintptr_t due) {
+    const uintptr_t pages = 4;
+    const uintptr_t page = 4096;
+    for (; ahead < due; ahead += pages * MU_CACHE_LINE) {
+        uintptr_t within = ahead % (pages * page);
+        MU_UNROLL
+        for (uintptr_t i = 0; i < pages; i++)
+            mu_prefetch_l2(ahead - within + within / pages + i * page);
+    }
+    return ahead;
 }
 
 #endif
