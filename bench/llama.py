@@ -31,7 +31,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
-from harness import BIN, Cluster, wait_until  # noqa: E402
+from harness import BIN, Cluster, free_port, wait_until  # noqa: E402
 from llamas import Llama  # noqa: E402
 
 LLAMA = ROOT / "build/llama/bin"
@@ -124,9 +124,7 @@ def is_listening(port):
 def on_rpc(model, spin):
     """Idle threads of either side take the other's cores, unless they soon stop spinning."""
     env = os.environ | {"GOMP_SPINCOUNT": spin}
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     serve = [LLAMA / "ggml-rpc-server", "-H", "127.0.0.1", "-p", str(port), "-t", CORES]
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(

@@ -1,6 +1,11 @@
 #include "client/connection.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
 #include "base/text.h"
+#include "client/state.h"
 #include "rpc/dial.h"
 #include "services.h"
 #include "tensor/locate.h"
@@ -11,6 +16,10 @@
 /* The coordinator bounds each step of a load, so this is a last resort. */
 #define LOAD_TIMEOUT (24 * 3600 * MU_SECOND)
 #define VIGIL_PAUSE (100 * MU_MILLISECOND)
+
+static mu_status in_service_state(const char *name, mu_path *out) {
+    return mu_path_format(out, MU_SERVICE_STATE "/%s", name);
+}
 
 static bool find_folder(mu_status (*locate)(const char *name, mu_path *out), const char *name,
                         mu_path *out) {
@@ -30,7 +39,8 @@ static mu_status find_credentials(const mu_connect_options *options, mu_connecti
         MU_TRY(mu_path_format(&out->folder, "%s", folder));
     if (mu_text_is_set(folder) ||
         find_folder(mu_path_in_user_config, MU_LOGIN_FOLDER, &out->folder) ||
-        find_folder(mu_path_in_user_state, MU_LOCAL_ADMIN_FOLDER, &out->folder))
+        find_folder(mu_path_in_user_state, MU_LOCAL_ADMIN_FOLDER, &out->folder) ||
+        find_folder(in_service_state, MU_LOCAL_ADMIN_FOLDER, &out->folder))
         return mu_credentials_load(out->folder.text, &out->credentials);
     return MU_ERROR(MU_UNAUTHENTICATED,
                     "no credentials: run 'muster login TOKEN', set MUSTER_CREDENTIALS, or start a "
@@ -44,6 +54,31 @@ mu_status mu_credentials_redirect(mu_credentials *credentials, const char *list)
     return mu_strings_split(&credentials->addresses, list, ",");
 }
 
+static mu_status dial(mu_connection *connection) {
+    mu_channel_drop(&connection->channel);
+    return mu_dial_wait(connection->engine, &connection->credentials, MU_DIAL_PROXY_FIRST,
+                        mu_connection_deadline(connection), &connection->channel);
+}
+
+/* In another user's folder it would leave a file that they cannot read. */
+static bool is_renewal_due(const mu_connection *connection) {
+    struct stat folder;
+    return *connection->folder.text && mu_unix_now() >= connection->credentials.renewal_due &&
+           stat(connection->folder.text, &folder) == 0 && folder.st_uid == geteuid();
+}
+
+static mu_status renew(mu_connection *connection) {
+    mu_credentials *credentials = &connection->credentials;
+    MU_SCOPED(mu_free_drop) char *public_key = NULL;
+    MU_SCOPED(mu_pb_drop) mu_pb_renew_reply *reply = NULL;
+    MU_TRY(mu_key_public(credentials->key, &public_key));
+    MU_TRY(mu_rpc_coordinator_renew_wait(connection->channel,
+                                         &MU_PB(renew_request, .public_key = public_key),
+                                         mu_connection_deadline(connection), &reply));
+    MU_TRY(mu_credentials_replace(credentials, reply->certificate, NULL));
+    return mu_file_replace(connection->folder.text, MU_CERTIFICATE_FILE, reply->certificate);
+}
+
 mu_status mu_connection_open(const mu_connect_options *options, mu_connection *out) {
     mu_credentials *credentials = &out->credentials;
     out->timeout = options->timeout_ms ? options->timeout_ms * MU_MILLISECOND : DEFAULT_TIMEOUT;
@@ -54,8 +89,10 @@ mu_status mu_connection_open(const mu_connect_options *options, mu_connection *o
     if (credentials->addresses.count == 0)
         MU_TRY(mu_strings_add(&credentials->addresses, "127.0.0.1"));
     MU_TRY(mu_engine_create(&out->engine));
-    MU_TRY(mu_dial_wait(out->engine, credentials, MU_DIAL_PROXY_FIRST, mu_connection_deadline(out),
-                        &out->channel));
+    MU_TRY(dial(out));
+    /* The old one serves meanwhile if it fails, as it does for an operator's own certificates. */
+    if (is_renewal_due(out) && !mu_failed(renew(out)))
+        MU_TRY(dial(out));
     mu_channel_be_patient(out->channel);
     return MU_OK;
 }

@@ -20,7 +20,8 @@ typedef struct mu_connection {
     mu_time timeout;
 } mu_connection;
 
-/* Finds credentials as mu_connect says. Close `out` after a failure too. */
+/* Finds credentials as mu_connect says, and renews a certificate that is due. Close `out` after a
+ * failure too. */
 MU_MUST_USE mu_status mu_connection_open(const mu_connect_options *options, mu_connection *out);
 
 /* A second one to the same coordinator. `model` is only read, and may be in use on another thread.

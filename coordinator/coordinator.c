@@ -1,58 +1,17 @@
 #include "coordinator/coordinator.h"
 
-#include <unistd.h>
-
 #include "base/backoff.h"
 #include "base/file.h"
-#include "base/machine.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "coordinator/collectives/errands.h"
-#include "coordinator/experts/portrait.h"
+#include "client/state.h"
 #include "coordinator/experts/survey.h"
-#include "coordinator/groups/describe.h"
 #include "coordinator/training/runs.h"
+#include "coordinator/watch/site.h"
+#include "coordinator/watch/status.h"
 #include "services.h"
 
 #define GRACE (5 * MU_SECOND)
-
-static mu_status survey(void *context, const mu_identity *caller, mu_findings *out) {
-    const mu_coordinator *coordinator = context;
-    MU_TRY(mu_jobs_describe(&coordinator->jobs, caller, &out->jobs));
-    MU_TRY(mu_groups_describe(&coordinator->groups, caller, out));
-    return mu_runs_describe(coordinator->runs, caller, &out->runs);
-}
-
-static mu_status reply_status(void *context, mu_request *request, const mu_findings *found) {
-    const mu_coordinator *coordinator = context;
-    MU_SCOPED(mu_messages_clear) mu_messages workers = {0};
-    MU_SCOPED(mu_messages_clear) mu_messages models = {0};
-    MU_TRY(mu_roster_describe(coordinator->members.roster, &workers));
-    MU_TRY(mu_portray_all(coordinator->experts.registry, mu_request_identity(request), &models));
-    const mu_strings *addresses = &coordinator->issuer.credentials.addresses;
-    mu_pb_coordinator_info self =
-        MU_PB(coordinator_info, .n_addresses = addresses->count, .addresses = addresses->items,
-              .release = MU_VERSION, .pid = (uint32_t)getpid(),
-              .resident_bytes = mu_machine_resident_bytes());
-    mu_rpc_coordinator_status_reply(
-        request,
-        &MU_PB(status_reply, .coordinator = &self, .n_workers = workers.count,
-               .workers = workers.items, .n_models = models.count, .models = models.items,
-               .n_jobs = found->jobs.count, .jobs = found->jobs.items, .n_runs = found->runs.count,
-               .runs = found->runs.items, .n_groups = found->groups.count,
-               .groups = found->groups.items, .n_reservations = found->reservations.count,
-               .reservations = found->reservations.items, .n_demand = found->demand.count,
-               .demand = found->demand.items, .n_nodes = found->nodes.count,
-               .nodes = found->nodes.items));
-    return MU_OK;
-}
-
-static mu_status serve_status(void *context, mu_request *request,
-                              const mu_pb_status_request *message) {
-    (void)message;
-    mu_coordinator *coordinator = context;
-    return mu_survey_start(&coordinator->jobs, request, survey, reply_status, coordinator);
-}
 
 static mu_status open_port(mu_coordinator *coordinator) {
     const mu_coordinator_options *options = &coordinator->options;
@@ -127,6 +86,7 @@ static mu_status assemble(mu_coordinator *coordinator) {
     mu_members *members = &coordinator->members;
     *members = (mu_members){.issuer = &coordinator->issuer, .log = options->log};
     MU_TRY(mu_folder_claim(options->state_dir, &coordinator->state_lock));
+    MU_TRY(mu_state_check_whole(options->state_dir));
     MU_TRY(mu_engine_create(&members->engine));
     MU_TRY(mu_store_open(members->engine, options->state_dir, &members->store));
     MU_TRY(mu_host_open(options->collective_memory, options->log, &coordinator->jobs.host));
@@ -137,10 +97,13 @@ static mu_status assemble(mu_coordinator *coordinator) {
     mu_groups_serve(&coordinator->groups, &coordinator->jobs, options->heartbeat_timeout);
     MU_TRY(mu_runs_open(coordinator, members, coordinator->jobs.host.driver.engine,
                         options->state_dir, &coordinator->runs));
-    mu_rpc_coordinator_status_serve(members->server, serve_status, coordinator);
+    mu_status_serve(members->server, coordinator);
     MU_TRY(mu_server_start(members->server));
     MU_TRY(mu_host_start(&coordinator->jobs.host));
     MU_TRY(mu_runs_restore(coordinator->runs));
+    if (options->http)
+        MU_TRY(mu_site_open(coordinator, &coordinator->http));
+    MU_TRY(mu_upkeep_start(coordinator));
     const mu_strings *addresses = &coordinator->issuer.credentials.addresses;
     mu_log_write(&options->log, MU_LOG_INFO, "listening at %s, with its state in %s",
                  mu_format_list(addresses->items, addresses->count).text, options->state_dir);
@@ -187,6 +150,8 @@ mu_status mu_coordinator_set_log_file(mu_coordinator *coordinator, const char *p
 void mu_coordinator_wind_down(mu_coordinator *coordinator) {
     mu_members *members = &coordinator->members;
     mu_experts *experts = &coordinator->experts;
+    mu_http_drop(&coordinator->http);
+    mu_caretaker_drop(&coordinator->caretaker);
     /* A run's callback may be waiting for one. */
     while (coordinator->deposits > 0)
         mu_engine_step(members->engine, MU_NEVER);
@@ -219,6 +184,7 @@ void mu_coordinator_destroy(mu_coordinator *coordinator) {
     mu_host_close(&coordinator->jobs.host);
     mu_gate_drop(&coordinator->members.gate);
     mu_engine_drop(&coordinator->members.engine);
+    mu_credentials_clear(&coordinator->invitation);
     mu_issuer_clear(&coordinator->issuer);
     mu_coordinator_options_clear(&coordinator->options);
     mu_log_sink_close(&coordinator->log_sink);

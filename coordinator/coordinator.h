@@ -12,6 +12,8 @@
 #include "coordinator/experts/steward.h"
 #include "coordinator/groups/groups.h"
 #include "coordinator/members/members.h"
+#include "daemon/caretaker.h"
+#include "daemon/http.h"
 #include "weights/library.h"
 
 typedef enum mu_phase {
@@ -37,8 +39,11 @@ struct mu_coordinator {
     mu_directory directory;
     mu_groups groups;
     struct mu_runs *runs;
-    mu_status saved;        /* whether they were, once it has stopped */
-    atomic_size_t deposits; /* tokens that other threads wait for the main one to store */
+    mu_http *http; /* may be NULL */
+    mu_caretaker *caretaker;
+    mu_credentials invitation; /* the token for the join file; the caretaker's */
+    mu_status saved;           /* whether they were, once it has stopped */
+    atomic_size_t deposits;    /* tokens that other threads wait for the main one to store */
 
     pthread_mutex_t lock; /* guards what follows */
     pthread_cond_t stopped;
@@ -56,8 +61,15 @@ void mu_coordinator_wind_down(mu_coordinator *coordinator);
 /* Stops it, and waits until no thread serves it any more. */
 void mu_coordinator_join(mu_coordinator *coordinator);
 
-/* Before it runs: makes a worker's token if no worker has joined yet, and otherwise leaves `*out`
- * alone. The caller frees it. */
+/* From any thread but the main one while it serves. The caller frees `*out`. */
+MU_MUST_USE mu_status mu_coordinator_invite_worker(mu_coordinator *coordinator, char **out);
+
+/* Before it runs: does that if no worker has joined yet and there is no join file, and otherwise
+ * leaves `*out` alone. */
 MU_MUST_USE mu_status mu_coordinator_invite_first_worker(mu_coordinator *coordinator, char **out);
+
+/* upkeep.c: keeps its certificates and the join file fresh. This is the last step of creating it.
+ */
+MU_MUST_USE mu_status mu_upkeep_start(mu_coordinator *coordinator);
 
 #endif

@@ -15,7 +15,8 @@ static mu_status run(void *coordinator) {
     return mu_coordinator_run(coordinator);
 }
 
-static void stop(void *coordinator) {
+static void stop(void *coordinator, bool urgent) {
+    (void)urgent;
     mu_coordinator_stop(coordinator);
 }
 
@@ -81,7 +82,16 @@ int main(int argc, char **argv) {
         MU_COLLECTIVE_MEMORY_OPTION(&config.collective_memory),
         MU_TEXT_OPTION("tls-dir", &config.tls_dir, "DIR",
                        "Use your own ca.pem, cert.pem and key.pem from here, and make no CA."),
+        {"certificate-lifetime", MU_OPTION_DURATION, &config.certificate_lifetime, "TIME",
+         "Of the certificates that it issues, which are renewed halfway. Default: 730d.",
+         MU_SHORTEST_CERTIFICATE_LIFETIME, MU_LONGEST_CERTIFICATE_LIFETIME},
+        MU_TEXT_OPTION("join-file", &config.join_file, "FILE",
+                       "Keep a valid worker's token in this file, and print none."),
+        MU_TEXT_OPTION("http", &config.http, "HOST:PORT",
+                       "Serve a status page, /livez, /readyz and /metrics to anyone who reaches "
+                       "this. With no host, as in :7180, it is on loopback."),
         MU_LOG_OPTION(&config.log_level),
+        MU_LOG_FORMAT_OPTION(&config.log_format),
         MU_TEXT_OPTION("log-file", &config.log_file, "FILE",
                        "Append the log to this, and not to standard error."),
     };

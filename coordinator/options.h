@@ -9,12 +9,15 @@
 #include "base/log.h"
 
 #define MU_LONGEST_HEARTBEAT_TIMEOUT 86400
+#define MU_SHORTEST_CERTIFICATE_LIFETIME 8
+#define MU_LONGEST_CERTIFICATE_LIFETIME (UINT64_C(3650) * 86400)
 
 typedef struct mu_coordinator_options {
     char *state_dir; /* absolute */
     mu_address listen;
     mu_strings sans;
-    char *tls_dir; /* may be NULL */
+    char *tls_dir, *http, *join_file; /* may be NULL */
+    int64_t certificate_lifetime;     /* in seconds */
     mu_strings model_dirs;
     mu_time heartbeat_timeout;
     uint64_t collective_memory;

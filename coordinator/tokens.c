@@ -81,8 +81,12 @@ mu_status mu_coordinator_create_token(mu_coordinator *coordinator, const char *r
                       out);
 }
 
-mu_status mu_coordinator_invite_first_worker(mu_coordinator *coordinator, char **out) {
-    if (!coordinator->issuer.authority || !mu_list_is_empty(&coordinator->members.roster->entries))
-        return MU_OK;
+mu_status mu_coordinator_invite_worker(mu_coordinator *coordinator, char **out) {
     return make_token(coordinator, &MU_PB(create_token_request, .role = MU_PB_ROLE_WORKER), out);
+}
+
+mu_status mu_coordinator_invite_first_worker(mu_coordinator *coordinator, char **out) {
+    bool wanted = coordinator->issuer.authority && !coordinator->options.join_file &&
+                  mu_list_is_empty(&coordinator->members.roster->entries);
+    return wanted ? mu_coordinator_invite_worker(coordinator, out) : MU_OK;
 }

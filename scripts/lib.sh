@@ -10,10 +10,13 @@ venv=$root/.venv
 declare -rA packages=(
     [build]="build-essential cmake ninja-build pkg-config libgrpc-dev libprotobuf-c-dev
         protobuf-c-compiler protobuf-compiler libprotobuf-dev nanopb libnanopb-dev python3-protobuf
-        libssl-dev libjansson-dev libsqlite3-dev libxxhash-dev zlib1g-dev"
+        libssl-dev libjansson-dev libmicrohttpd-dev libsqlite3-dev libxxhash-dev zlib1g-dev"
     [python]="python3-venv ca-certificates"
     [test]="libcmocka-dev iproute2 nftables openssl git curl socat tinyproxy-bin
-        dataset-fashion-mnist clang"
+        dataset-fashion-mnist clang libfaketime chromium chromium-driver fonts-dejavu-core
+        man-db systemd"
+    [package]="dpkg-dev file"
+    [containers]="podman buildah runc netavark aardvark-dns iptables mmdebstrap"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev"
     [go]="golang-go"
@@ -21,7 +24,9 @@ declare -rA packages=(
 declare -rA programs=(
     [build]="cc cmake ninja pkg-config protoc protoc-gen-c"
     [python]="python3"
-    [test]="ip openssl git curl socat tinyproxy clang++"
+    [test]="ip openssl git curl socat tinyproxy clang++ chromium chromedriver"
+    [package]="cpack dpkg-shlibdeps file"
+    [containers]="podman buildah runc iptables mmdebstrap"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="aarch64-linux-gnu-gcc qemu-aarch64"
     [go]="go"
@@ -33,6 +38,14 @@ declare -rA peers=(
     [xgboost-3.2]="--no-deps xgboost==3.2.0 nvflare==2.9.0 tensorboard==2.22.0"
     [xgboost-2.0]="--no-deps xgboost==2.0.3"
     [flower]="flwr==1.42.0"
+)
+
+# What Debian lacks. Likewise each in a folder of its own.
+declare -rA conda_packages=(
+    [grpcurl]="grpcurl"
+    [kubernetes]="kubernetes-server kubernetes-client kubernetes-helm etcd"
+    [compose]="docker-compose"
+    [grpc]="libgrpc"
 )
 
 # llama.cpp is in this package's source.
@@ -179,15 +192,30 @@ install_peers() {
     done
 }
 
-grpcurl_from_conda() {
-    local conda
+# from_conda NAME: fails if there is no conda. Needs the virtual environment.
+from_conda() {
+    local conda folder=$venv/conda/$1 wanted
+    [[ -e $folder/.muster && $(<"$folder/.muster") == "${conda_packages[$1]}" ]] && return
+    read -ra wanted <<<"${conda_packages[$1]}"
     for conda in micromamba mamba conda; do
         has "$conda" || continue
-        rm -rf "$venv/grpcurl"
-        "$conda" create --yes --quiet --prefix "$venv/grpcurl" --override-channels -c conda-forge grpcurl &&
-            ln -sf ../grpcurl/bin/grpcurl "$venv/bin/grpcurl" && return
+        say "Installing ${wanted[*]} from conda-forge"
+        rm -rf "$folder"
+        "$conda" create --yes --quiet --prefix "$folder" --override-channels -c conda-forge "${wanted[@]}" >&2 &&
+            printf '%s\n' "${conda_packages[$1]}" >"$folder/.muster" && return
     done
     return 1
+}
+
+do_without() {
+    [[ ${CI-} != true ]] || die "$1 could not be installed, and CI may not skip its tests"
+    say "$1 could not be installed, so its tests will be skipped; put it on PATH to run them"
+}
+
+# install_from_conda NAME...
+install_from_conda() {
+    local name
+    for name; do from_conda "$name" || do_without "${conda_packages[$name]}"; done
 }
 
 # This release builds with Debian 12's Go, which checks it against the public checksum database.
@@ -199,11 +227,19 @@ grpcurl_from_source() (
 # Debian does not package grpcurl. Needs the virtual environment.
 install_grpcurl() {
     if has grpcurl || [[ -x $venv/bin/grpcurl ]]; then return; fi
-    say "Installing grpcurl"
-    if grpcurl_from_conda >&2 || grpcurl_from_source >&2; then return; fi
-    [[ ${CI-} != true ]] || die "grpcurl could not be installed, and CI may not skip its tests"
-    say "grpcurl could not be installed, so its tests will be skipped; put it on PATH to run them"
+    from_conda grpcurl || grpcurl_from_source >&2 || do_without grpcurl
 }
+
+# Debian 12 has it only with a server that would be started, so the package is just unpacked.
+install_promtool() (
+    if has promtool || [[ -x $venv/bin/promtool ]]; then return; fi
+    say "Installing promtool"
+    folder=$(mktemp -d)
+    trap 'rm -rf "$folder"' EXIT
+    cd "$folder"
+    { apt-get -q download promtool 2>/dev/null || apt-get -q download prometheus; } >&2 &&
+        dpkg-deb --extract ./*.deb . && mv usr/bin/promtool "$venv/bin/" || do_without promtool
+)
 
 # configure PRESET ON|OFF: with or without the tests.
 configure() {
@@ -230,13 +266,14 @@ build_all() (
     cmake --build "$root/build/$1" --target "${2+$2/}all" >&2
 )
 
+# build_programs [TARGET...]: and those too.
 build_programs() (
     say "Building the programs"
     lock_build release
     local tests=OFF
-    if pkg-config --exists cmocka; then tests=ON; fi
+    if [[ -d $root/tests ]] && pkg-config --exists cmocka; then tests=ON; fi
     configure release "$tests"
-    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker >&2
+    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker "$@" >&2
 )
 
 fetch_llama() (

@@ -4,6 +4,7 @@ import base64
 import datetime
 import os
 import queue
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import muster
-from harness import PATIENCE
+from harness import PATIENCE, ROOT
 from muster import _credentials, _wire
 from muster._channel import Channel
 
@@ -23,6 +24,12 @@ PEM = serialization.Encoding.PEM
 def lacking(what):
     """Skips a test that this machine cannot run, but never in CI."""
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"this test needs {what}")
+
+
+def tool(name):
+    """The path of another project's program, which the scripts may have installed."""
+    folders = [ROOT / ".venv/bin", *ROOT.glob(".venv/conda/*/bin"), os.environ["PATH"], "/usr/sbin"]
+    return shutil.which(name, path=":".join(map(str, folders))) or lacking(name)
 
 
 def login(cluster, folder, role, *flags):

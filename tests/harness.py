@@ -2,9 +2,13 @@
 
 import json
 import os
+import re
 import signal
+import socket
 import subprocess
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,6 +23,12 @@ def wait_until(condition, what, timeout=PATIENCE):
         assert time.monotonic() < deadline, f"timed out waiting until {what}"
         time.sleep(0.02)
     return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def clean_environment(home):
@@ -85,6 +95,24 @@ class Daemon:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
+    @property
+    def http(self):
+        """The HOST:PORT that its latest --http got."""
+        return wait_until(lambda: re.findall(r"serving http://([\w.:]+)", self.log), "it serves")[
+            -1
+        ]
+
+    def get(self, path, **request):
+        """The status and the text of its answer over HTTP."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        wish = urllib.request.Request(f"http://{self.http}{path}", **request)
+        try:
+            with opener.open(wish, timeout=PATIENCE) as answer:
+                return answer.status, answer.read().decode()
+        except urllib.error.HTTPError as error:
+            with error:
+                return error.code, error.read().decode()
+
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
         os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
@@ -96,11 +124,11 @@ class Daemon:
         self.process.kill()
         self.process.wait()
 
-    def stop(self):
+    def stop(self, how=signal.SIGTERM):
         """Asks it to end, and checks that it ends well. One that has ended is left alone."""
         if self.process.returncode is None:
             self.thaw()  # first: a SIGCONT during its exit would hang LeakSanitizer
-            self.process.terminate()
+            self.process.send_signal(how)
             try:
                 status = self.process.wait(PATIENCE)
             finally:
@@ -143,7 +171,7 @@ class Cluster:
     def close(self):
         try:
             for daemon in [*self.workers, self.coordinator]:
-                daemon.stop()
+                daemon.stop(signal.SIGINT)
         finally:
             for daemon in [*self.workers, self.coordinator]:
                 daemon.kill()

@@ -3,22 +3,25 @@
 import contextlib
 import socket
 import threading
+import time
 
 
 class Relay:
     """Passes what comes to `address` on to `target`, a HOST:PORT, and the answers back.
 
     `connections` counts those that it has accepted, `cuts` those times that it has cut them, and
-    `passed` the bytes that have gone "up" to the target and "down" from it.
+    `passed` the bytes that have gone "up" to the target and "down" from it. Each piece
+    of up to 64 KiB is held for `delay` seconds.
     """
 
-    def __init__(self, target):
+    def __init__(self, target, own_host="127.0.0.1"):
         host, _, port = target.rpartition(":")
         self._target = (host, int(port))
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._listener = socket.create_server((own_host, 0))
+        self.address = f"{own_host}:{self._listener.getsockname()[1]}"
         self.connections = 0
         self.cuts = 0
+        self.delay = 0
         self.passed = {"up": 0, "down": 0}
         self._limits = {}
         self._sockets = set()
@@ -83,6 +86,8 @@ class Relay:
                 if due:
                     self.cut()
                     break
+                if self.delay:
+                    time.sleep(self.delay)
                 sink.sendall(data)
         _shut(source)
         _shut(sink)

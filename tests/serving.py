@@ -1,8 +1,14 @@
 """What tests of expert serving watch: placement, workers' counters, and steady callers."""
 
 import contextlib
+import itertools
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
+import muster
 from harness import BIN, PATIENCE, wait_until
 from raw import call
 
@@ -69,3 +75,58 @@ class Traffic(contextlib.ExitStack):
         for program in self.programs.values():
             self.reports.append(program.communicate(timeout=PATIENCE)[0])
             assert program.returncode == 0, self.reports[-1]
+
+
+class Ranks(contextlib.ExitStack):
+    """The two ranks of a new job, which reduce without pause and check each sum."""
+
+    def __init__(self, cluster, name, *flags, values=100_000):
+        super().__init__()
+        cluster.muster("job", "create", name, "--world-size", 2, "--timeout", PATIENCE, *flags)
+        self.finished = 0
+        self.longest = 0
+        self._ending = False
+        pool = self.enter_context(ThreadPoolExecutor(2))
+        self._ranks = [pool.submit(self._reduce, cluster, name, rank, values) for rank in range(2)]
+        self.callback(setattr, self, "_ending", True)
+        self.flows()
+
+    def _reduce(self, cluster, name, rank, count):
+        with (
+            muster.connect(cluster.address, token=cluster.token("admin")) as admin,
+            admin.communicator(name, rank) as communicator,
+        ):
+            for call_number in itertools.count():
+                values = np.arange(count) * (rank + 1) + call_number
+                values[0] = self._ending
+                started = time.monotonic()
+                sums = communicator.allreduce(values)
+                self.longest = max(self.longest, time.monotonic() - started)
+                assert (sums[1:] == np.arange(1, count) * 3 + 2 * call_number).all()
+                self.finished = call_number
+                if sums[0]:
+                    return
+
+    def flows(self):
+        goal = self.finished + 3
+        wait_until(lambda: self.finished > goal or any(r.done() for r in self._ranks), "sums flow")
+        for rank in self._ranks:
+            if rank.done():
+                rank.result()
+
+    def end(self):
+        self.flows()
+        self._ending = True
+        for rank in self._ranks:
+            rank.result(PATIENCE)
+
+
+def restart(daemon):
+    """As a rolling upgrade does: SIGTERM, a start on the same port, and a wait until it is ready.
+    The daemon needs --http."""
+    daemon.stop()
+    served = daemon.log.count("serving http://")
+    daemon.arguments += ["--listen", daemon.address]
+    daemon.start()
+    wait_until(lambda: daemon.log.count("serving http://") > served, "it has started")
+    wait_until(lambda: daemon.get("/readyz")[0] == 200, "it is ready")

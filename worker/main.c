@@ -11,15 +11,16 @@
 #define PROGRAM "muster-worker"
 
 enum {
-    MAX_THREADS = 1024
+    MAX_THREADS = 1024,
+    DRAIN_SECONDS = 15, /* with the rest of stopping, under 25 */
 };
 
 static mu_status run(void *worker) {
     return mu_worker_run(worker);
 }
 
-static void stop(void *worker) {
-    mu_worker_stop(worker);
+static void stop(void *worker, bool urgent) {
+    mu_worker_stop(worker, urgent);
 }
 
 /* Any user can read a process's arguments, and a member may be run as another for secrecy's sake.
@@ -51,7 +52,8 @@ int main(int argc, char **argv) {
     mu_process_prepare();
     mu_process_hold_signals();
     mu_log_sink sink = MU_LOG_SINK;
-    mu_worker_options options = {.cache_size = UINT64_MAX, .log = {&sink, "worker"}};
+    mu_worker_options options = {
+        .drain_timeout = DRAIN_SECONDS, .cache_size = UINT64_MAX, .log = {&sink, "worker"}};
     const mu_option flags[] = {
         MU_TEXT_OPTION("join", &options.join, "TOKEN",
                        "A worker's token, or a file that holds one. Needed only the first time."),
@@ -65,6 +67,9 @@ int main(int argc, char **argv) {
         MU_TEXT_OPTION(
             "advertise", &options.advertise, "HOST:PORT",
             "Where others reach this worker. Default: the interface that reaches the coordinator."),
+        MU_TEXT_OPTION("host-name", &options.host_name, "NAME",
+                       "The machine that it is on, since an expert's replicas go to different "
+                       "ones. Default: this host's name, which in a container is the container's."),
         MU_OPTION("model-dir", MU_OPTION_LIST, &options.model_dirs, "DIR",
                   "A folder with checkpoints under it; no other is read. May be repeated. Experts "
                   "of a model that is not there are fetched."),
@@ -100,7 +105,15 @@ int main(int argc, char **argv) {
                   "like. May be repeated."),
         MU_TEXT_OPTION("tls-dir", &options.tls_dir, "DIR",
                        "Use your own ca.pem, cert.pem and key.pem from here, and no token."),
+        {"drain-timeout", MU_OPTION_DURATION, &options.drain_timeout, "TIME",
+         "On SIGTERM, serve on for up to this long while experts that only this worker holds move "
+         "to others. Default: 15s. SIGINT does not wait.",
+         0, 86400},
+        MU_TEXT_OPTION("http", &options.http, "HOST:PORT",
+                       "Serve /livez, /readyz and /metrics to anyone who reaches this. With no "
+                       "host, as in :7181, it is on loopback."),
         MU_LOG_OPTION(&sink.level),
+        MU_LOG_FORMAT_OPTION(&sink.format),
     };
     mu_command_line line = {
         .name = PROGRAM,

@@ -16,6 +16,9 @@ typedef struct mu_worker_options {
     const char *tls_dir;     /* the operator's own ca.pem, cert.pem and key.pem */
     const char *listen;
     const char *advertise;
+    const char *host_name;
+    const char *http;
+    uint64_t drain_timeout; /* in seconds */
     mu_strings model_dirs;
     uint64_t memory;
     uint64_t collective_memory;

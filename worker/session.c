@@ -15,6 +15,12 @@
 #define HEARTBEAT_TIMEOUT (3 * MU_SECOND)
 #define FAREWELL_TIMEOUT MU_SECOND
 #define SHORTEST_INTERVAL (10 * MU_MILLISECOND)
+#define HANDOVER_INTERVAL (50 * MU_MILLISECOND)
+
+/* A busy daemon is slow to answer some heartbeats, so the round trip is the quickest of these. */
+enum {
+    TIMED_HEARTBEATS = 8
+};
 
 /* Its steps follow one another, so at most one of the dial, the chore, the call and the timer is in
  * progress at a time. */
@@ -34,6 +40,9 @@ struct mu_session {
     mu_address_text address;
     char id[MU_ID_SIZE]; /* empty unless a Hello has been accepted */
     mu_time interval;
+    mu_time sent, round_trips[TIMED_HEARTBEATS];
+    size_t heartbeats;  /* that were answered */
+    bool loaded;        /* it has had all of its share, since it started */
     size_t revocations; /* in the coordinator's last list; the gate may remember more */
     mu_backoff backoff;
     mu_status trouble; /* the last that was logged */
@@ -43,6 +52,7 @@ struct mu_session {
 
 static void dial_coordinator(mu_timer *timer);
 static void send_heartbeat(mu_timer *timer);
+static void renew_certificate(mu_timer *timer);
 
 static void after(mu_session *session, mu_time when, void (*step)(mu_timer *timer)) {
     session->timer.fire = step;
@@ -73,23 +83,43 @@ static mu_status learn_revocations(mu_session *session, const mu_pb_revocations 
     return MU_OK;
 }
 
+static bool is_renewal_due(const mu_session_options *options) {
+    return options->keep_in &&
+           mu_unix_now() >= mu_keyring_renewal_due(options->credentials->keyring);
+}
+
 static void on_heartbeat(void *context, mu_status status, const mu_pb_heartbeat_reply *reply) {
     mu_session *session = context;
     session->call = NULL;
     if (reply) {
         session->backoff = (mu_backoff){0};
         session->options.info->state = reply->state;
-        after(session, mu_now() + session->interval, send_heartbeat);
+        session->round_trips[session->heartbeats++ % TIMED_HEARTBEATS] = mu_now() - session->sent;
+        session->loaded |= !reply->loading;
+        after(session, mu_now() + session->interval,
+              is_renewal_due(&session->options) ? renew_certificate : send_heartbeat);
         status = learn_revocations(session, reply->revocations);
     }
     start_over_if(session, status);
 }
 
-static mu_pb_heartbeat_request heartbeat_of(mu_session *session) {
+const mu_pb_worker_info *mu_session_describe(mu_session *session) {
     const mu_session_options *options = &session->options;
     options->measure(options->context);
-    return MU_PB(heartbeat_request, .session = session->id, .usage = options->info->usage,
-                 .counters = options->info->counters, .known_revocations = session->revocations);
+    mu_time quickest = session->round_trips[0];
+    for (size_t i = 1; i < MU_MIN(session->heartbeats, TIMED_HEARTBEATS); i++)
+        quickest = MU_MIN(quickest, session->round_trips[i]);
+    options->info->usage->round_trip_us = (uint32_t)(quickest / MU_MICROSECOND);
+    options->info->certificate_expires = mu_keyring_expires(options->credentials->keyring);
+    return options->info;
+}
+
+static mu_pb_heartbeat_request heartbeat_of(mu_session *session) {
+    const mu_pb_worker_info *info = mu_session_describe(session);
+    session->sent = mu_now();
+    return MU_PB(heartbeat_request, .session = session->id, .usage = info->usage,
+                 .counters = info->counters, .known_revocations = session->revocations,
+                 .stopping = session->ending, .unix_ms = mu_unix_now_ms());
 }
 
 static void send_heartbeat(mu_timer *timer) {
@@ -102,7 +132,11 @@ static void send_heartbeat(mu_timer *timer) {
 
 static mu_status save_certificate(mu_chore *chore) {
     const mu_session_options *options = &MU_OWNER(chore, mu_session, chore)->options;
-    return options->keep_in ? mu_credentials_save(options->credentials, options->keep_in) : MU_OK;
+    MU_SCOPED(mu_credentials_clear) mu_credentials newest = {0};
+    if (!options->keep_in)
+        return MU_OK;
+    MU_TRY(mu_keyring_read(options->credentials->keyring, &newest));
+    return mu_credentials_save(&newest, options->keep_in);
 }
 
 static void begin_heartbeats(mu_chore *chore, mu_status saved) {
@@ -113,16 +147,27 @@ static void begin_heartbeats(mu_chore *chore, mu_status saved) {
         after(session, 0, send_heartbeat);
 }
 
-static mu_status adopt_certificate(const mu_session *session, const char *certificate) {
-    mu_credentials *credentials = session->options.credentials;
-    mu_credentials candidate = *credentials;
-    candidate.certificate = (char *)certificate;
-    MU_TRY(mu_credentials_verify(&candidate));
-    MU_TRY(mu_server_set_credentials(session->options.server, &candidate));
-    MU_TRY(mu_text_format(&candidate.certificate, "%s", certificate));
-    free(credentials->certificate);
-    credentials->certificate = candidate.certificate;
+/* `certificate` may be empty. Heartbeats follow. */
+static mu_status adopt_certificate(mu_session *session, const char *certificate) {
+    if (*certificate)
+        MU_TRY(mu_keyring_replace(session->options.credentials->keyring, certificate, NULL));
+    session->chore = (mu_chore){.work = save_certificate, .done = begin_heartbeats};
+    mu_runner_submit(session->runner, &session->chore);
     return MU_OK;
+}
+
+static void on_renewed(void *context, mu_status status, const mu_pb_renew_reply *reply) {
+    mu_session *session = context;
+    session->call = NULL;
+    start_over_if(session, reply ? adopt_certificate(session, reply->certificate) : status);
+}
+
+static void renew_certificate(mu_timer *timer) {
+    mu_session *session = MU_OWNER(timer, mu_session, timer);
+    start_over_if(session,
+                  mu_rpc_coordinator_renew_start(
+                      session->channel, &MU_PB(renew_request, .public_key = session->public_key),
+                      mu_now() + HEARTBEAT_TIMEOUT, on_renewed, session, &session->call));
 }
 
 static mu_status accept_welcome(mu_session *session, const mu_pb_hello_reply *reply) {
@@ -136,16 +181,13 @@ static mu_status accept_welcome(mu_session *session, const mu_pb_hello_reply *re
     options->info->state = reply->state;
     if (*reply->problem)
         return MU_ERROR(MU_UNAVAILABLE, "%s", reply->problem);
-    if (*reply->certificate)
-        MU_TRY(adopt_certificate(session, reply->certificate));
+    MU_TRY(adopt_certificate(session, reply->certificate));
 
     MU_SET_TEXT(session->id, reply->session);
     session->interval = MU_MAX(reply->heartbeat_interval_ms * MU_MILLISECOND, SHORTEST_INTERVAL);
     session->trouble = MU_OK;
     mu_log_write(&options->log, MU_LOG_INFO, "joined the coordinator at %s as %s, serving at %s",
                  mu_channel_address(session->channel), options->info->id, session->address.text);
-    session->chore = (mu_chore){.work = save_certificate, .done = begin_heartbeats};
-    mu_runner_submit(session->runner, &session->chore);
     return MU_OK;
 }
 
@@ -237,6 +279,50 @@ mu_status mu_session_refusal(const mu_session *session) {
     return session->refusal;
 }
 
+mu_status mu_session_check_ready(const mu_session *session) {
+    if (session->ending)
+        return MU_ERROR(MU_UNAVAILABLE, "it is stopping");
+    mu_pb_worker_state state = session->options.info->state;
+    if (state == MU_PB_WORKER_STATE_PENDING || !*session->id)
+        return mu_failed(session->trouble) ? session->trouble
+                                           : MU_ERROR(MU_UNAVAILABLE, "it has not joined yet");
+    return session->loaded ? MU_OK : MU_ERROR(MU_UNAVAILABLE, "it is loading its experts");
+}
+
+static void halt(mu_session *session) {
+    session->ending = true;
+    mu_timer_cancel(&session->timer);
+    if (session->dial)
+        mu_dial_abandon(MU_TAKE(session->dial));
+    if (session->call)
+        mu_call_abandon(MU_TAKE(session->call));
+}
+
+static bool is_needed(mu_session *session, mu_time deadline) {
+    mu_pb_heartbeat_request heartbeat = heartbeat_of(session);
+    MU_SCOPED(mu_pb_drop) mu_pb_heartbeat_reply *reply = NULL;
+    mu_status status = mu_rpc_coordinator_heartbeat_wait(
+        session->channel, &heartbeat, MU_MIN(deadline, mu_now() + HEARTBEAT_TIMEOUT), &reply);
+    return !mu_failed(status) && !mu_failed(learn_revocations(session, reply->revocations)) &&
+           reply->needed;
+}
+
+void mu_session_hand_over(mu_session *session, mu_time deadline, const atomic_bool *hurried) {
+    const mu_log *log = &session->options.log;
+    halt(session);
+    if (!*session->id || *hurried || mu_now() >= deadline || !is_needed(session, deadline))
+        return;
+    mu_log_write(log, MU_LOG_INFO,
+                 "stopping once others have the experts that only this one holds");
+    do {
+        for (mu_time next = mu_now() + HANDOVER_INTERVAL; mu_now() < next;)
+            mu_engine_step(session->engine, next);
+    } while (!*hurried && mu_now() < deadline && is_needed(session, deadline));
+    if (mu_now() >= deadline)
+        mu_log_write(log, MU_LOG_WARNING,
+                     "stopping before they all have: raise --drain-timeout, or load with replicas");
+}
+
 static void say_farewell(mu_session *session) {
     mu_pb_heartbeat_request farewell = heartbeat_of(session);
     farewell.leaving = true;
@@ -248,12 +334,7 @@ static void say_farewell(mu_session *session) {
 }
 
 void mu_session_end(mu_session *session) {
-    session->ending = true;
-    mu_timer_cancel(&session->timer);
-    if (session->dial)
-        mu_dial_abandon(session->dial);
-    if (session->call)
-        mu_call_abandon(session->call);
+    halt(session);
     mu_runner_drop(&session->runner);
     if (*session->id)
         say_farewell(session);

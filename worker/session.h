@@ -3,15 +3,18 @@
 #ifndef MU_WORKER_SESSION_H
 #define MU_WORKER_SESSION_H
 
+#include <stdatomic.h>
+
 #include "rpc/server.h"
+#include "trust/keyring.h"
 #include "worker/experts/shelf.h"
 
 typedef struct mu_session mu_session;
 
 /* All of it is borrowed. */
 typedef struct mu_session_options {
-    mu_credentials *credentials; /* gets each fresh certificate */
-    const char *keep_in;         /* the folder for those; NULL to ask for none */
+    const mu_credentials *credentials; /* their keyring gets each fresh certificate */
+    const char *keep_in;               /* the folder for those; NULL to ask for none */
     mu_server *server;
     mu_gate *gate;
     mu_shelf *shelf;
@@ -32,6 +35,16 @@ MU_MUST_USE mu_status mu_session_start(mu_engine *engine, const mu_session_optio
 
 /* That refusal, if there was one. */
 mu_status mu_session_refusal(const mu_session *session);
+
+/* The worker's own description, brought up to date. */
+const mu_pb_worker_info *mu_session_describe(mu_session *session);
+
+/* Fails, saying why, unless the worker serves and has once had all of its share. */
+MU_MUST_USE mu_status mu_session_check_ready(const mu_session *session);
+
+/* Ends the heartbeats as they were. Then steps the engine for as long as the coordinator is moving
+ * experts that only this worker holds, but not past `deadline` or once it is `hurried`. */
+void mu_session_hand_over(mu_session *session, mu_time deadline, const atomic_bool *hurried);
 
 /* Tells the coordinator that the worker is leaving, stepping the engine for a moment. */
 void mu_session_end(mu_session *session);

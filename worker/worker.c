@@ -1,10 +1,12 @@
 #include "worker/worker.h"
 
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "daemon/caretaker.h"
 #include "rpc/protocol.h"
 #include "services.h"
 #include "tensor/family.h"
@@ -14,9 +16,10 @@
 #include "worker/experts/inspector.h"
 #include "worker/experts/loader.h"
 #include "worker/session.h"
+#include "worker/site.h"
 #include "worker/tasks/warden.h"
 
-#define GRACE (5 * MU_SECOND)
+#define GRACE (4 * MU_SECOND)
 
 /* Of the machine's memory, unless --memory says otherwise. */
 enum {
@@ -28,6 +31,8 @@ struct mu_worker {
     int state_lock;
     mu_address listen, advertise;
     mu_credentials credentials;
+    mu_keyring *keyring;
+    atomic_bool hurried; /* to stop */
 
     mu_host_name host_name;
     mu_strings instruction_sets, model_types;
@@ -50,6 +55,9 @@ struct mu_worker {
     mu_reducer reducer;
     mu_warden warden;
     mu_session *session;
+    mu_caretaker *caretaker; /* only for the operator's own certificates */
+    mu_worker_site site;
+    mu_http *http;
 };
 
 static void measure(void *context) {
@@ -97,11 +105,23 @@ static mu_status serve_ping(void *context, mu_request *request, const mu_pb_ping
     return MU_OK;
 }
 
+static mu_status serve_revocations(void *context, mu_request *request,
+                                   const mu_pb_revocations *revocations) {
+    MU_TRY(mu_gate_learn(((mu_worker *)context)->gate, revocations));
+    mu_rpc_worker_learn_revocations_reply(request, &MU_PB(learn_revocations_reply));
+    return MU_OK;
+}
+
 static mu_status survey_machine(mu_worker *worker) {
     const mu_worker_options *options = &worker->options;
     MU_TRY(mu_compute_list_isas(&worker->instruction_sets));
     MU_TRY(mu_family_list(&worker->model_types));
     worker->host_name = mu_machine_name();
+    if (mu_text_is_set(options->host_name)) {
+        MU_SET_TEXT(worker->host_name.text, options->host_name);
+        mu_text_trim(worker->host_name.text);
+        mu_text_clean(worker->host_name.text);
+    }
     worker->hardware =
         MU_PB(hardware, .cores = options->threads ? (uint32_t)options->threads : mu_machine_cores(),
               .memory_bytes = options->memory ? options->memory
@@ -160,6 +180,10 @@ mu_status mu_worker_create(const mu_worker_options *options, mu_worker **out) {
     MU_TRY(mu_engine_create(&worker->engine));
     MU_TRY(mu_host_open(options->collective_memory, options->log, &worker->reducer.host));
     MU_TRY(mu_warden_open(&worker->options.run, &worker->reducer.host, &worker->warden));
+    worker->site = (mu_worker_site){&worker->server, &worker->session};
+    if (mu_text_is_set(options->http))
+        MU_TRY(mu_worker_site_open(worker->engine, options->http, options->log, &worker->site,
+                                   &worker->http));
     *out = MU_TAKE(worker);
     return MU_OK;
 }
@@ -203,6 +227,7 @@ static mu_status start_server(mu_worker *worker) {
     MU_TRY(serve_experts(worker));
     mu_rpc_worker_hello_serve(worker->server, serve_hello, worker);
     mu_rpc_worker_ping_serve(worker->server, serve_ping, NULL);
+    mu_rpc_worker_learn_revocations_serve(worker->server, serve_revocations, worker);
     mu_reducer_serve(worker->server, worker->gate, &worker->reducer);
     MU_TRY(mu_warden_serve(worker->server, &worker->credentials.addresses, &worker->warden));
     MU_TRY(mu_server_start(worker->server));
@@ -229,26 +254,41 @@ static mu_status start_session(mu_worker *worker) {
     return mu_session_start(worker->engine, &options, &worker->session);
 }
 
+static mu_status reload_certificate(void *context) {
+    const mu_worker *worker = context;
+    return mu_keyring_reload(worker->keyring, worker->options.tls_dir);
+}
+
 mu_status mu_worker_run(mu_worker *worker) {
     mu_status enrolled = mu_worker_enroll(worker->engine, &worker->options, &worker->credentials);
     if (mu_failed(enrolled))
         return enrolled.code == MU_CANCELLED ? MU_OK : enrolled;
+    MU_TRY(mu_keyring_create(&worker->credentials, &worker->keyring));
     MU_TRY(start_server(worker));
     MU_TRY(start_session(worker));
+    if (worker->options.tls_dir)
+        MU_TRY(mu_caretaker_create(worker->engine, reload_certificate, worker, worker->options.log,
+                                   &worker->caretaker));
     mu_log_write(&worker->options.log, MU_LOG_INFO,
                  "%u threads with %s kernels at %s a second, %s for experts",
                  worker->hardware.cores, mu_compute_isa(worker->compute),
                  mu_format_bytes(worker->hardware.speed).text,
                  mu_format_bytes(worker->hardware.memory_bytes).text);
     mu_engine_run(worker->engine);
+    mu_session_hand_over(worker->session,
+                         mu_now() + mu_span_of((double)worker->options.drain_timeout),
+                         &worker->hurried);
     return mu_session_refusal(worker->session);
 }
 
-void mu_worker_stop(mu_worker *worker) {
+void mu_worker_stop(mu_worker *worker, bool urgent) {
+    worker->hurried = urgent;
     mu_engine_stop(worker->engine);
 }
 
 void mu_worker_destroy(mu_worker *worker) {
+    mu_http_drop(&worker->http);
+    mu_caretaker_drop(&worker->caretaker);
     mu_session_drop(&worker->session);
     mu_reducer_stop(&worker->reducer);
     mu_warden_close(&worker->warden, mu_now() + GRACE);
@@ -267,6 +307,7 @@ void mu_worker_destroy(mu_worker *worker) {
     mu_strings_clear(&worker->instruction_sets);
     mu_strings_clear(&worker->model_types);
     mu_credentials_clear(&worker->credentials);
+    mu_keyring_drop(&worker->keyring);
     mu_fd_drop(&worker->state_lock);
     free(worker);
 }

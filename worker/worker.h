@@ -12,8 +12,9 @@ MU_MUST_USE mu_status mu_worker_create(const mu_worker_options *options, mu_work
 /* Joins and serves, until it is stopped or the coordinator refuses it. Once only. */
 MU_MUST_USE mu_status mu_worker_run(mu_worker *worker);
 
-/* Safe from any thread. */
-void mu_worker_stop(mu_worker *worker);
+/* Safe from any thread, and more than once. Unless it is `urgent`, the worker first serves on while
+ * experts that only it holds move to others. */
+void mu_worker_stop(mu_worker *worker, bool urgent);
 
 /* Takes its leave, and gives the calls in hand a few seconds to finish. */
 void mu_worker_destroy(mu_worker *worker);

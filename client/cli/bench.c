@@ -3,8 +3,8 @@
 #include "base/stats.h"
 #include "client/cli/bench_kernels.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/handles.h"
+#include "rpc/json.h"
 
 #define TIME_PER_PATH (2 * MU_SECOND)
 

@@ -24,6 +24,12 @@ int mu_command_run(mu_command_line line, char **argv,
                    mu_status (*act)(mu_connection *connection, const void *settings),
                    const void *settings);
 
+static inline bool mu_worker_is_serving(const mu_pb_worker_info *worker) {
+    return worker->state == MU_PB_WORKER_STATE_ACTIVE ||
+           worker->state == MU_PB_WORKER_STATE_PAUSED ||
+           worker->state == MU_PB_WORKER_STATE_DRAINING;
+}
+
 /* Prints `text` as one word for a shell. */
 void mu_print_quoted(FILE *file, const char *text);
 
@@ -32,8 +38,10 @@ void mu_print_quoted(FILE *file, const char *text);
     .operands = (label), .operand_count = 1, .operand_values = (variable)
 #define MU_JSON_OPTION(value) MU_SWITCH_OPTION("json", value, "Print JSON.")
 
+int mu_backup_main(char **argv);
 int mu_bench_main(char **argv);
 int mu_dev_main(char **argv);
+int mu_doctor_main(char **argv);
 int mu_job_main(char **argv);
 int mu_llama_main(char **argv);
 int mu_login_main(char **argv);
@@ -41,6 +49,7 @@ int mu_member_main(char **argv);
 int mu_model_main(char **argv);
 int mu_model_inspect_main(char **argv);
 int mu_model_strip_main(char **argv);
+int mu_restore_main(char **argv);
 int mu_run_main(char **argv);
 int mu_status_main(char **argv);
 int mu_token_main(char **argv);

@@ -13,6 +13,7 @@ typedef struct dev {
     mu_local_options local;
     uint64_t worker_count;
     mu_strings model_dirs;
+    const char *http;
     bool allow_run;
     mu_strings resources;
     char **command;
@@ -31,18 +32,12 @@ static mu_status list_daemon_flags(dev *settings, mu_strings *out) {
     return MU_OK;
 }
 
-static bool is_serving(const mu_pb_worker_info *worker) {
-    return worker->state == MU_PB_WORKER_STATE_ACTIVE ||
-           worker->state == MU_PB_WORKER_STATE_PAUSED ||
-           worker->state == MU_PB_WORKER_STATE_DRAINING;
-}
-
 static mu_status workers_serve(mu_local *cluster) {
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
     MU_TRY(mu_local_status(cluster, &status));
     size_t serving = 0;
     for (size_t i = 0; i < status->n_workers; i++)
-        serving += is_serving(status->workers[i]);
+        serving += mu_worker_is_serving(status->workers[i]);
     if (serving < cluster->worker_count)
         return MU_ERROR(MU_UNAVAILABLE, "only %zu workers have joined", serving);
     return MU_OK;
@@ -51,7 +46,7 @@ static mu_status workers_serve(mu_local *cluster) {
 static bool is_on_its_way(const mu_pb_status_reply *status, const mu_pb_share *share) {
     for (size_t i = 0; i < status->n_workers; i++)
         if (mu_text_equal(status->workers[i]->id, share->worker_id))
-            return is_serving(status->workers[i]) && !share->live && !*share->problem;
+            return mu_worker_is_serving(status->workers[i]) && !share->live && !*share->problem;
     return false;
 }
 
@@ -80,10 +75,23 @@ static mu_status start_workers(mu_local *cluster, size_t count, const mu_strings
     return mu_local_await(cluster, workers_serve, mu_now() + MU_LOCAL_START_TIMEOUT);
 }
 
+static mu_status start_coordinator(dev *settings, mu_local *cluster) {
+    MU_SCOPED(mu_strings_clear) mu_strings flags = {0};
+    MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
+    MU_TRY(list_daemon_flags(settings, &flags));
+    if (settings->http)
+        MU_TRY(mu_strings_format(&flags, "--http=%s", settings->http));
+    MU_TRY(mu_local_start(&settings->local, MU_LOCAL_LISTEN, &flags, cluster));
+    MU_TRY(mu_local_status(cluster, &status));
+    if (*status->coordinator->http)
+        fprintf(stderr, "The status page is at http://%s\n", status->coordinator->http);
+    return MU_OK;
+}
+
 static mu_status start_cluster(dev *settings, mu_local *cluster) {
     MU_SCOPED(mu_strings_clear) mu_strings flags = {0};
+    MU_TRY(start_coordinator(settings, cluster));
     MU_TRY(list_daemon_flags(settings, &flags));
-    MU_TRY(mu_local_start(&settings->local, MU_LOCAL_LISTEN, &flags, cluster));
     MU_TRY(mu_strings_format(&flags, "--allow-run=%s", settings->allow_run ? "true" : "false"));
     for (size_t i = 0; i < settings->resources.count; i++)
         MU_TRY(mu_strings_format(&flags, "--resource=%s", settings->resources.items[i]));
@@ -167,6 +175,8 @@ int mu_dev_main(char **argv) {
         MU_OPTION("model-dir", MU_OPTION_LIST, &settings.model_dirs, "DIR",
                   "A folder with checkpoints under it. May be repeated. Default: the working "
                   "folder and the Hugging Face cache."),
+        MU_TEXT_OPTION("http", &settings.http, "HOST:PORT",
+                       "Serve the status page and the metrics here, as in :7180."),
         MU_SWITCH_OPTION("allow-run", &settings.allow_run,
                          "Let the workers run groups, as 'muster run' and WorkerGroup need."),
         MU_OPTION("resource", MU_OPTION_LIST, &settings.resources, "NAME=COUNT",

@@ -3,8 +3,8 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
+#include "rpc/json.h"
 #include "services.h"
 
 static mu_status add_job(mu_strings *table, const mu_pb_job *job) {

@@ -52,12 +52,15 @@ static mu_status start_daemon(const mu_local *local, launch daemon, mu_child *ou
     MU_TRY(mu_strings_format(&words, "%s/%s", local->programs.text, daemon.program));
     MU_TRY(mu_strings_format(&words, "--state-dir=%s/%s", local->state.text, daemon.folder));
     MU_TRY(mu_strings_format(&words, "--log-level=%s", local->log_level));
+    MU_TRY(mu_strings_add(&words, "--log-format=text"));
     MU_TRY(mu_strings_format(&words, "--listen=%s", daemon.listen));
     MU_TRY(mu_strings_add_all(&words, daemon.flags->items, daemon.flags->count));
     MU_TRY(mu_strings_terminate(&words));
     /* Settings meant for another cluster, which would change where this one is and who it trusts.
      */
-    MU_TRY(mu_strings_split(daemon.variables, "MUSTER_ADVERTISE MUSTER_SAN MUSTER_TLS_DIR", " "));
+    MU_TRY(mu_strings_split(
+        daemon.variables, "MUSTER_ADVERTISE MUSTER_HTTP MUSTER_JOIN_FILE MUSTER_SAN MUSTER_TLS_DIR",
+        " "));
     return mu_child_start(words.items, daemon.variables, true, out);
 }
 
@@ -122,6 +125,8 @@ mu_status mu_local_add_worker(mu_local *local, const char *token, const mu_strin
     mu_text_append(folder, sizeof folder, "worker-%zu", local->worker_count + 1);
     MU_SCOPED(mu_strings_clear) mu_strings variables = {0};
     MU_TRY(mu_strings_format(&variables, "MUSTER_JOIN=%s", token));
+    /* They all stop together, so none could take another's experts. */
+    MU_TRY(mu_strings_add(&variables, "MUSTER_DRAIN_TIMEOUT=0"));
     MU_TRY(mu_strings_format(&variables, "MUSTER_COORDINATOR=%s",
                              mu_channel_address(local->connection.channel)));
     launch daemon = {"muster-worker", folder, MU_LOCAL_LISTEN, flags, &variables};

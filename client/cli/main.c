@@ -17,6 +17,9 @@ int main(int argc, char **argv) {
         {"login", mu_login_main, "Turn a token into credentials for this user"},
         {"worker", mu_worker_main, "Pause, resume and remove workers"},
         {"member", mu_member_main, "List and remove those who hold a certificate"},
+        {"doctor", mu_doctor_main, "Look for the usual troubles, and say how to mend them"},
+        {"backup", mu_backup_main, "Copy the coordinator's state to a file"},
+        {"restore", mu_restore_main, "Make a coordinator's state folder from such a file"},
         {"bench", mu_bench_main, "Measure this machine's kernels, or a cluster's Exec"},
     };
     mu_process_prepare();

@@ -1,8 +1,8 @@
 /* `muster member` and `muster worker`. */
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/progress.h"
 #include "client/cli/table.h"
+#include "rpc/json.h"
 #include "services.h"
 
 static mu_status list(mu_connection *connection, const void *json) {

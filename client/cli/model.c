@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/progress.h"
 #include "client/routes.h"
+#include "rpc/json.h"
 #include "services.h"
 
 typedef struct load_settings {

@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "client/cli/checkpoint.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
 #include "kernels/compute.h"
+#include "rpc/json.h"
 
 #define NAME "muster model inspect"
 

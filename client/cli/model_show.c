@@ -1,8 +1,8 @@
 /* Models, as the commands print them. */
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
+#include "rpc/json.h"
 
 static void print_waits(const mu_pb_model *model) {
     if (model->missing > 0 && model->state != MU_PB_MODEL_STATE_LOADING)

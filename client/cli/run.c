@@ -20,6 +20,9 @@
  * the same when this process exits, as it must if its output is not being read. */
 #define KILLING_TIME (3 * MU_SECOND)
 
+/* Members may be running before their group's start returns, so a signal waits this long for it. */
+#define STARTING_TIME MU_SECOND
+
 typedef struct run {
     uint64_t workers, max_restarts, job_timeout;
     mu_strings resource_texts, variable_texts, excludes;
@@ -125,7 +128,7 @@ static mu_status run_group(run *self, mu_cluster *cluster, const mu_group_option
     MU_SCOPED(mu_group_drop) mu_group *group = NULL;
     for (uint64_t restarts = 0;; restarts++) {
         *exit_status = 0;
-        self->sentry.grace = 0;
+        self->sentry.grace = STARTING_TIME;
         mu_status outcome =
             group ? mu_group_start(group) : mu_group_create(cluster, options, &group);
         self->sentry.grace = mu_span_of(self->patience) + KILLING_TIME;

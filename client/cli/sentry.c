@@ -24,7 +24,12 @@ static void *keep_watch(void *context) {
     if (number == DISMISSAL)
         return NULL;
     sentry->signal = number;
-    if (await_signal(sentry, mu_now() + sentry->grace) != DISMISSAL)
+    mu_time signalled = mu_now();
+    int next = -1;
+    /* The grace may grow meanwhile. */
+    while (next < 0 && mu_now() < signalled + sentry->grace)
+        next = await_signal(sentry, signalled + sentry->grace);
+    if (next != DISMISSAL)
         _exit(128 + number);
     return NULL;
 }

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
+#include "rpc/json.h"
 #include "services.h"
 
 static mu_status add_worker(mu_strings *table, const mu_pb_worker_info *worker) {

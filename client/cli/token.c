@@ -1,8 +1,8 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "client/cli/command.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
+#include "rpc/json.h"
 #include "services.h"
 
 #define NO_RANK UINT64_MAX

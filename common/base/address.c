@@ -131,20 +131,39 @@ mu_status mu_address_route(const mu_address *remote, mu_address *local) {
     return MU_ERROR(MU_UNAVAILABLE, "this machine has no route to %s", remote->host);
 }
 
-mu_status mu_address_check_free(const mu_address *address) {
+static mu_status bind_to(const mu_address *address, const char *flag, int *out) {
     MU_SCOPED(addrinfo_drop) addrinfo *places = NULL;
     MU_TRY(resolve(address, SOCK_STREAM, &places));
     MU_SCOPED(mu_fd_drop) int fd = socket(places->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     int on = 1;
     if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-        bind(fd, places->ai_addr, places->ai_addrlen) == 0)
+        bind(fd, places->ai_addr, places->ai_addrlen) == 0) {
+        *out = mu_fd_take(&fd);
         return MU_OK;
+    }
     int failure = errno;
     if (failure == EADDRINUSE)
         return MU_ERROR(MU_ALREADY_EXISTS,
-                        "cannot listen on %s: port %u is in use; choose another with --listen",
-                        mu_address_format(address).text, address->port);
+                        "cannot listen on %s: port %u is in use; choose another with %s",
+                        mu_address_format(address).text, address->port, flag);
     return MU_ERRNO(failure, "cannot listen on %s", mu_address_format(address).text);
+}
+
+mu_status mu_address_check_free(const mu_address *address) {
+    MU_SCOPED(mu_fd_drop) int fd = -1;
+    return bind_to(address, "--listen", &fd);
+}
+
+mu_status mu_address_listen(mu_address *address, const char *flag, int *out) {
+    MU_SCOPED(mu_fd_drop) int fd = -1;
+    MU_TRY(bind_to(address, flag, &fd));
+    struct sockaddr_in6 bound = {0}; /* IPv4 has its port in the same place */
+    socklen_t size = sizeof bound;
+    if (listen(fd, SOMAXCONN) != 0 || getsockname(fd, (struct sockaddr *)&bound, &size) != 0)
+        return MU_ERRNO(errno, "cannot listen on %s", mu_address_format(address).text);
+    address->port = ntohs(bound.sin6_port);
+    *out = mu_fd_take(&fd);
+    return MU_OK;
 }
 
 mu_status mu_address_find_port(uint16_t *out) {

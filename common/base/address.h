@@ -42,6 +42,9 @@ MU_MUST_USE mu_status mu_address_route(const mu_address *remote, mu_address *loc
 /* Tries to bind `address`, to tell why a server cannot: ALREADY_EXISTS when the port is in use. */
 MU_MUST_USE mu_status mu_address_check_free(const mu_address *address);
 
+/* Makes a listening socket, and fills in a port of 0. `flag` is how a user would choose another. */
+MU_MUST_USE mu_status mu_address_listen(mu_address *address, const char *flag, int *out);
+
 /* A TCP port that is free on every interface, for now. */
 MU_MUST_USE mu_status mu_address_find_port(uint16_t *out);
 

@@ -12,6 +12,12 @@ int64_t mu_unix_now(void) {
     return time(NULL);
 }
 
+int64_t mu_unix_now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (now.tv_sec * MU_SECOND + now.tv_nsec) / MU_MILLISECOND;
+}
+
 mu_date_text mu_format_date(int64_t unix_time) {
     mu_date_text date = {"an impossible date"};
     time_t seconds = unix_time;

@@ -16,6 +16,7 @@ mu_time mu_now(void);
 
 /* Seconds since 1970, for what must mean the same on another machine or after a restart. */
 int64_t mu_unix_now(void);
+int64_t mu_unix_now_ms(void);
 
 static inline double mu_seconds(mu_time span) {
     return (double)span / (double)MU_SECOND;

@@ -111,6 +111,53 @@ mu_status mu_file_replace_bytes(const char *folder, const char *name, const void
     return mu_folder_sync(folder);
 }
 
+static mu_status already_there(const char *path) {
+    return MU_ERROR(MU_ALREADY_EXISTS, "%s exists already: delete it, or choose another name",
+                    path);
+}
+
+mu_status mu_file_draft_begin(const char *path, mode_t mode, mu_file_draft *out) {
+    mu_path name;
+    MU_TRY(mu_path_format(&name, "%s", path));
+    if (mu_path_exists(path))
+        return already_there(path);
+    out->path = path;
+    out->fd = open(dirname(name.text), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    if (out->fd < 0 && errno == EOPNOTSUPP) {
+        MU_TRY(mu_path_format(&name, "%s.partial-%d", path, getpid()));
+        if ((out->fd = open(name.text, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode)) >= 0)
+            out->temporary = name;
+    }
+    return out->fd < 0 ? MU_ERRNO(errno, "cannot write %s", path) : MU_OK;
+}
+
+static bool give_name(const mu_file_draft *draft) {
+    if (!*draft->temporary.text) {
+        char nameless[32];
+        snprintf(nameless, sizeof nameless, "/proc/self/fd/%d", draft->fd);
+        return linkat(AT_FDCWD, nameless, AT_FDCWD, draft->path, AT_SYMLINK_FOLLOW) == 0;
+    }
+    /* NFS has only the second, and FAT only the first. */
+    return renameat2(AT_FDCWD, draft->temporary.text, AT_FDCWD, draft->path, RENAME_NOREPLACE) ==
+               0 ||
+           link(draft->temporary.text, draft->path) == 0;
+}
+
+mu_status mu_file_draft_publish(mu_file_draft *draft) {
+    if (fsync(draft->fd) != 0 || !give_name(draft))
+        return errno == EEXIST ? already_there(draft->path)
+                               : MU_ERRNO(errno, "cannot write %s", draft->path);
+    mu_path name;
+    MU_TRY(mu_path_format(&name, "%s", draft->path));
+    return mu_folder_sync(dirname(name.text));
+}
+
+void mu_file_draft_close(mu_file_draft *draft) {
+    mu_fd_drop(&draft->fd);
+    if (*draft->temporary.text)
+        unlink(draft->temporary.text);
+}
+
 static mu_status create_one_folder(const mu_path *path) {
     if (mu_path_is_folder(path->text))
         return MU_OK;

@@ -5,8 +5,10 @@
 #include <dirent.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "base/memory.h"
+#include "base/path.h"
 #include "base/status.h"
 
 /* Opens a regular file to read. Anything that could block, such as a pipe, is refused. */
@@ -23,6 +25,23 @@ MU_MUST_USE mu_status mu_file_read_text(const char *path, size_t limit, char **o
 MU_MUST_USE mu_status mu_file_replace(const char *folder, const char *name, const char *text);
 MU_MUST_USE mu_status mu_file_replace_bytes(const char *folder, const char *name, const void *bytes,
                                             size_t size);
+
+/* A new file that gets its name only when it is whole. Start from MU_FILE_DRAFT. */
+typedef struct mu_file_draft {
+    int fd;
+    const char *path;  /* borrowed */
+    mu_path temporary; /* empty unless the file system has no nameless files */
+} mu_file_draft;
+
+#define MU_FILE_DRAFT ((mu_file_draft){.fd = -1})
+
+/* Both fail with ALREADY_EXISTS if `path` is there, which is never replaced. The umask applies to
+ * `mode`. Once it is published the file is on the disk. */
+MU_MUST_USE mu_status mu_file_draft_begin(const char *path, mode_t mode, mu_file_draft *out);
+MU_MUST_USE mu_status mu_file_draft_publish(mu_file_draft *draft);
+
+/* Leaves nothing of one that was not published. Suits MU_SCOPED. */
+void mu_file_draft_close(mu_file_draft *draft);
 
 /* Writes exactly `size` bytes. The message lacks the path. */
 MU_MUST_USE mu_status mu_file_write_at(int fd, uint64_t offset, size_t size, const void *bytes);

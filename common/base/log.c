@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/lock.h"
@@ -15,21 +16,41 @@ static const char *const level_names[] = {
     [MU_LOG_ERROR] = "error",
 };
 
+static const char *const format_names[] = {
+    [MU_LOG_AUTO] = "auto",
+    [MU_LOG_TEXT] = "text",
+    [MU_LOG_JSON] = "json",
+};
+
+enum {
+    LINE_SIZE = 1024
+};
+
+static void write_json(FILE *file, const char *source, mu_log_level level, const char *line) {
+    char message[2 * LINE_SIZE];
+    mu_text_escape(message, sizeof message, line);
+    fprintf(file, "{\"time\":\"%s\",\"level\":\"%s\",\"source\":\"%s\",\"message\":\"%s\"}\n",
+            mu_format_date(mu_unix_now()).text, level_names[level], source, message);
+}
+
 void mu_log_write(const mu_log *log, mu_log_level level, const char *format, ...) {
     if (!log->sink)
         return;
     MU_LOCKED(&log->sink->lock);
     if (level < log->sink->level)
         return;
-    char line[1024];
+    char line[LINE_SIZE];
     va_list values;
     va_start(values, format);
     vsnprintf(line, sizeof line, format, values);
     va_end(values);
     mu_text_clean(line);
     FILE *file = log->sink->file ? log->sink->file : stderr;
-    fprintf(file, "%s %s %s: %s\n", mu_format_date(mu_unix_now()).text, log->source,
-            level_names[level], line);
+    if (log->sink->format == MU_LOG_AUTO ? isatty(fileno(file)) : log->sink->format == MU_LOG_TEXT)
+        fprintf(file, "%s %s %s: %s\n", mu_format_date(mu_unix_now()).text, log->source,
+                level_names[level], line);
+    else
+        write_json(file, log->source, level, line);
     fflush(file);
 }
 
@@ -72,4 +93,14 @@ mu_status mu_log_parse_level(const char *name, mu_log_level *out) {
         }
     }
     return MU_ERROR(MU_INVALID_ARGUMENT, "'%s' is not debug, info, warning or error", name);
+}
+
+mu_status mu_log_parse_format(const char *name, mu_log_format *out) {
+    for (size_t i = 0; i < MU_COUNT(format_names); i++) {
+        if (mu_text_equal(name, format_names[i])) {
+            *out = (mu_log_format)i;
+            return MU_OK;
+        }
+    }
+    return MU_ERROR(MU_INVALID_ARGUMENT, "'%s' is not auto, text or json", name);
 }

@@ -14,9 +14,10 @@ typedef struct mu_log_sink {
     pthread_mutex_t lock;
     FILE *file;         /* NULL means standard error */
     mu_log_level level; /* the lowest that is written */
+    mu_log_format format;
 } mu_log_sink;
 
-#define MU_LOG_SINK ((mu_log_sink){PTHREAD_MUTEX_INITIALIZER, NULL, MU_LOG_INFO})
+#define MU_LOG_SINK ((mu_log_sink){PTHREAD_MUTEX_INITIALIZER, NULL, MU_LOG_INFO, MU_LOG_AUTO})
 
 /* A plain value. Zeroed, it discards everything. */
 typedef struct mu_log {
@@ -37,5 +38,6 @@ MU_MUST_USE mu_status mu_log_sink_open(mu_log_sink *sink, const char *path);
 void mu_log_sink_close(mu_log_sink *sink);
 
 MU_MUST_USE mu_status mu_log_parse_level(const char *name, mu_log_level *out);
+MU_MUST_USE mu_status mu_log_parse_format(const char *name, mu_log_format *out);
 
 #endif

@@ -63,6 +63,8 @@ static mu_status set_option(const mu_option *option, const char *text) {
         return mu_parse_real(word, option->value);
     case MU_OPTION_LOG_LEVEL:
         return mu_log_parse_level(word, option->value);
+    case MU_OPTION_LOG_FORMAT:
+        return mu_log_parse_format(word, option->value);
     }
     return MU_ERROR(MU_INTERNAL, "the option has no kind");
 }

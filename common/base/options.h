@@ -14,15 +14,16 @@ enum {
 
 /* Each kind says what an option's `value` points to. */
 typedef enum mu_option_kind {
-    MU_OPTION_SWITCH,    /* bool */
-    MU_OPTION_TEXT,      /* const char *, borrowed from argv or the environment */
-    MU_OPTION_LIST,      /* mu_strings: the flag repeats, or its variable has commas */
-    MU_OPTION_COUNT,     /* uint64_t */
-    MU_OPTION_BYTES,     /* uint64_t, from "8G" */
-    MU_OPTION_DURATION,  /* uint64_t seconds, from "12h" */
-    MU_OPTION_SECONDS,   /* double, from "0.5" or "12h" */
-    MU_OPTION_REAL,      /* double, not below 0 */
-    MU_OPTION_LOG_LEVEL, /* mu_log_level */
+    MU_OPTION_SWITCH,     /* bool */
+    MU_OPTION_TEXT,       /* const char *, borrowed from argv or the environment */
+    MU_OPTION_LIST,       /* mu_strings: the flag repeats, or its variable has commas */
+    MU_OPTION_COUNT,      /* uint64_t */
+    MU_OPTION_BYTES,      /* uint64_t, from "8G" */
+    MU_OPTION_DURATION,   /* uint64_t seconds, from "12h" */
+    MU_OPTION_SECONDS,    /* double, from "0.5" or "12h" */
+    MU_OPTION_REAL,       /* double, not below 0 */
+    MU_OPTION_LOG_LEVEL,  /* mu_log_level */
+    MU_OPTION_LOG_FORMAT, /* mu_log_format */
 } mu_option_kind;
 
 typedef struct mu_option {
@@ -42,6 +43,9 @@ typedef struct mu_option {
 #define MU_SWITCH_OPTION(name, value, help) MU_OPTION(name, MU_OPTION_SWITCH, value, NULL, help)
 #define MU_LOG_OPTION(level) \
     MU_OPTION("log-level", MU_OPTION_LOG_LEVEL, level, "LEVEL", "debug, info, warning or error.")
+#define MU_LOG_FORMAT_OPTION(format)                                \
+    MU_OPTION("log-format", MU_OPTION_LOG_FORMAT, format, "FORMAT", \
+              "text or json. Default: auto, which is text only on a terminal.")
 
 typedef struct mu_command_line {
     const char *name;         /* "muster model load" */

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
@@ -46,25 +47,27 @@ void mu_process_hold_signals(void) {
 }
 
 typedef struct stopper {
-    void (*stop)(void *daemon);
+    void (*stop)(void *daemon, bool urgent);
     void *daemon;
+    atomic_bool over;
 } stopper;
 
 static void *await_signal(void *context) {
-    const stopper *target = context;
+    stopper *target = context;
     sigset_t signals = stop_signals();
     int received = 0;
-    sigwait(&signals, &received);
-    target->stop(target->daemon);
+    for (bool first = true; sigwait(&signals, &received) == 0 && !target->over; first = false)
+        target->stop(target->daemon, !first || received != SIGTERM);
     return NULL;
 }
 
-mu_status mu_process_serve(mu_status (*run)(void *daemon), void (*stop)(void *daemon),
+mu_status mu_process_serve(mu_status (*run)(void *daemon), void (*stop)(void *daemon, bool urgent),
                            void *daemon) {
     pthread_t waiter;
-    stopper target = {stop, daemon};
+    stopper target = {stop, daemon, false};
     MU_TRY(mu_thread_start("muster-signals", await_signal, &target, &waiter));
     mu_status status = run(daemon);
+    target.over = true;
     pthread_kill(waiter, SIGINT);
     pthread_join(waiter, NULL);
     return status;

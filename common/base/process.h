@@ -15,9 +15,10 @@ void mu_process_keep_memory(void);
 /* Also before any thread: holds SIGINT and SIGTERM for mu_process_serve. */
 void mu_process_hold_signals(void);
 
-/* Calls `run`, and meanwhile `stop` from another thread when SIGINT or SIGTERM arrives. */
-MU_MUST_USE mu_status mu_process_serve(mu_status (*run)(void *daemon), void (*stop)(void *daemon),
-                                       void *daemon);
+/* Calls `run`, and meanwhile `stop` from another thread for each SIGINT or SIGTERM. It is `urgent`
+ * unless it is a SIGTERM and the first. */
+MU_MUST_USE mu_status mu_process_serve(mu_status (*run)(void *daemon),
+                                       void (*stop)(void *daemon, bool urgent), void *daemon);
 
 /* Prints `status` on standard error if it is a failure, and returns the exit status for it. */
 int mu_process_conclude(const char *program, mu_status status);

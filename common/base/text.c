@@ -91,6 +91,15 @@ void mu_text_clean_lines(char *text) {
     clean_except(text, "\r\n");
 }
 
+void mu_text_escape(char *out, size_t size, const char *text) {
+    for (const char *end = out + size; *text && end - out > 2; text++) {
+        if (*text == '"' || *text == '\\')
+            *out++ = '\\';
+        *out++ = *text;
+    }
+    *out = '\0';
+}
+
 void mu_text_trim(char *text) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     const char *start = text;

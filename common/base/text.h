@@ -37,6 +37,10 @@ void mu_text_clean(char *text);
 /* The same, but line ends stay. */
 void mu_text_clean_lines(char *text);
 
+/* Copies printable `text` with a backslash before each double quote and backslash, which is all
+ * that JSON and Prometheus need of it. Twice its size is room enough. */
+void mu_text_escape(char *out, size_t size, const char *text);
+
 /* Removes a byte-order mark, and white space at both ends, in place. */
 void mu_text_trim(char *text);
 

@@ -47,6 +47,11 @@ static grpc_channel *connect_lazily(mu_channel *channel) {
     return grpc_channel_create(target, channel->tls, &(grpc_channel_args){count, settings});
 }
 
+static grpc_channel_credentials *create_tls(const mu_credentials *credentials) {
+    grpc_ssl_pem_key_cert_pair own = {credentials->key, credentials->certificate};
+    return grpc_ssl_credentials_create(credentials->ca, own.cert_chain ? &own : NULL, NULL, NULL);
+}
+
 mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
                                   const mu_credentials *credentials,
                                   const mu_channel_target *target, const mu_address *address,
@@ -59,11 +64,11 @@ mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
         MU_TRY(mu_text_format(&header, "%s", proxy->header));
     mu_channel *channel = NULL;
     MU_TRY(MU_NEW(channel));
-    grpc_ssl_pem_key_cert_pair own = {credentials->key, credentials->certificate};
     *channel = (mu_channel){
         .engine = engine,
-        .tls =
-            grpc_ssl_credentials_create(credentials->ca, own.cert_chain ? &own : NULL, NULL, NULL),
+        .tls = create_tls(credentials),
+        .keyring = credentials->keyring,
+        .certificate_version = MU_KEYRING_FIRST_VERSION,
         .target = *target,
         .address = mu_address_format(address),
         .proxy = {proxy->variable, proxy->address, MU_TAKE(header)},
@@ -118,8 +123,31 @@ void mu_channel_renew(mu_channel *channel) {
     channel->core = connect_lazily(channel);
 }
 
+MU_DEFINE_DROP(grpc_channel, grpc_channel_destroy);
+
+mu_status mu_channel_follow_keyring(mu_channel *channel) {
+    if (!channel->keyring)
+        return MU_OK;
+    uint64_t version = mu_keyring_version(channel->keyring);
+    if (version != channel->certificate_version) {
+        MU_SCOPED(mu_credentials_clear) mu_credentials newest = {0};
+        MU_TRY(mu_keyring_read(channel->keyring, &newest));
+        channel->certificate_version = version;
+        grpc_channel_credentials_release(channel->tls);
+        channel->tls = create_tls(&newest);
+        /* Destroying it now would fail the calls that still wait for its connection. */
+        grpc_channel_drop(&channel->former);
+        channel->former = channel->core;
+        channel->core = connect_lazily(channel);
+    }
+    if (mu_list_is_empty(&channel->calls))
+        grpc_channel_drop(&channel->former);
+    return MU_OK;
+}
+
 void mu_channel_close(mu_channel *channel) {
     mu_channel_abandon_calls(channel);
+    grpc_channel_drop(&channel->former);
     grpc_channel_destroy(channel->core);
     grpc_channel_credentials_release(channel->tls);
     mu_proxy_clear(&channel->proxy);

@@ -11,8 +11,8 @@
 
 typedef struct mu_channel mu_channel;
 
-/* Copies what it needs. The peer must prove to be the worker `worker_id`, or the coordinator if
- * that is NULL. It uses no proxy: dialling finds one that does. */
+/* Copies what it needs, but for a keyring. The peer must prove to be the worker `worker_id`, or the
+ * coordinator if that is NULL. It uses no proxy: dialling finds one that does. */
 MU_MUST_USE mu_status mu_channel_open(mu_engine *engine, const mu_credentials *credentials,
                                       const char *worker_id, const char *address, mu_channel **out);
 

@@ -6,11 +6,15 @@
 #include "rpc/channel.h"
 #include "rpc/core.h"
 #include "rpc/proxy.h"
+#include "trust/keyring.h"
 
 struct mu_channel {
     mu_engine *engine;
     grpc_channel *core;
     grpc_channel_credentials *tls;
+    mu_keyring *keyring;          /* may be NULL */
+    uint64_t certificate_version; /* of that, in `tls` */
+    grpc_channel *former;         /* has the last certificate, for the calls that began with it */
     mu_channel_target target;
     mu_address_text address;
     mu_proxy proxy;
@@ -31,6 +35,9 @@ MU_MUST_USE mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *
 
 /* Later calls get a new connection, and wait out no back-off. */
 void mu_channel_renew(mu_channel *channel);
+
+/* Before a call: takes up the keyring's newest certificate. */
+MU_MUST_USE mu_status mu_channel_follow_keyring(mu_channel *channel);
 
 void mu_channel_abandon_calls(mu_channel *channel);
 

@@ -77,11 +77,19 @@ static void receive_next(mu_served_call *call) {
     mu_engine_postpone(call->lane->engine, &call->reading);
 }
 
+static void count_ending(const mu_served_call *call) {
+    mu_server *server = call->lane->server;
+    mu_code code = call->cancelled && !mu_failed(call->outcome) ? MU_CANCELLED : call->outcome.code;
+    if (call->binding)
+        server->endings[call->binding - server->bindings].by_code[mu_code_from_wire(code)]++;
+}
+
 void mu_served_call_advance(mu_served_call *call) {
     mu_served_call_send(call);
     receive_next(call);
     if (call->holds > 0 || is_receiving(call) || call->sending.pending || call->closing.pending)
         return;
+    count_ending(call);
     mu_list_remove(&call->link);
     mu_shortcut_drop(&call->shortcut);
     mu_outbox_clear(&call->outbox);
@@ -143,8 +151,10 @@ void mu_served_call_review(mu_served_call *call) {
     mu_engine_post(call->lane->engine, &call->review);
 }
 
+/* The coordinator cannot be revoked, and its stream to a group's member may outlast any number of
+ * its certificates. */
 static mu_status recheck_caller(const mu_served_call *call) {
-    if (call->caller.role == MU_PB_ROLE_UNSPECIFIED)
+    if (call->caller.role == MU_PB_ROLE_UNSPECIFIED || call->caller.role == MU_PB_ROLE_COORDINATOR)
         return MU_OK;
     return mu_gate_recheck(call->lane->server->gate, &call->caller, mu_unix_now());
 }

@@ -1,5 +1,6 @@
 #include "rpc/server_private.h"
 
+#include "base/lock.h"
 #include "services.h"
 
 #define EVICTION_INTERVAL MU_SECOND
@@ -9,25 +10,33 @@ enum {
     HANDSHAKE_TIMEOUT_MS = 20000
 };
 
-mu_status mu_server_set_credentials(mu_server *server, const mu_credentials *credentials) {
+static mu_status keep_credentials(mu_server *server, const mu_credentials *credentials) {
     if (!credentials->certificate)
         return MU_ERROR(MU_INVALID_ARGUMENT, "a server needs a certificate");
-    grpc_ssl_pem_key_cert_pair own = {credentials->key, credentials->certificate};
-    pthread_mutex_lock(&server->lock);
-    grpc_ssl_server_certificate_config_destroy(server->next_certificate);
-    server->next_certificate = grpc_ssl_server_certificate_config_create(credentials->ca, &own, 1);
-    pthread_mutex_unlock(&server->lock);
+    server->keyring = credentials->keyring;
+    if (server->keyring)
+        return MU_OK;
+    mu_credentials borrowed = *credentials;
+    MU_TRY(mu_keyring_create(&borrowed, &server->own_keyring));
+    server->keyring = server->own_keyring;
     return MU_OK;
 }
 
+/* gRPC asks before each handshake, from any of its threads. */
 static grpc_ssl_certificate_config_reload_status
 fetch_certificate(void *context, grpc_ssl_server_certificate_config **out) {
     mu_server *server = context;
-    pthread_mutex_lock(&server->lock);
-    *out = MU_TAKE(server->next_certificate);
-    pthread_mutex_unlock(&server->lock);
-    return *out ? GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW
-                : GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+    MU_SCOPED(mu_credentials_clear) mu_credentials newest = {0};
+    MU_LOCKED(&server->lock);
+    uint64_t version = mu_keyring_version(server->keyring);
+    if (version == server->certificate_version)
+        return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+    if (mu_failed(mu_keyring_read(server->keyring, &newest)))
+        return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_FAIL;
+    server->certificate_version = version;
+    *out = grpc_ssl_server_certificate_config_create(
+        newest.ca, &(grpc_ssl_pem_key_cert_pair){newest.key, newest.certificate}, 1);
+    return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
 }
 
 /* TLS proves that a caller holds its certificate's key, and the gate verifies the certificate
@@ -69,7 +78,7 @@ static mu_status list_methods(mu_server *server, const mu_server_options *option
         for (size_t j = 0; j < service->method_count; j++)
             server->bindings[server->binding_count++] = (mu_binding){.method = service->methods[j]};
     }
-    return MU_OK;
+    return MU_NEW_ARRAY(server->endings, server->binding_count);
 }
 
 static grpc_server *create_core(const mu_server_options *options) {
@@ -123,7 +132,7 @@ mu_status mu_server_create(mu_engine *engine, const mu_server_options *options, 
     mu_health_serve(server);
     mu_reflection_serve(server);
     if (!options->plaintext)
-        MU_TRY(mu_server_set_credentials(server, options->credentials));
+        MU_TRY(keep_credentials(server, options->credentials));
     MU_TRY(listen_on(server, &options->listen, options->plaintext));
     *out = MU_TAKE(server);
     return MU_OK;
@@ -138,6 +147,14 @@ void mu_server_bind(mu_server *server, const mu_method *method, mu_any_function 
 
 uint16_t mu_server_port(const mu_server *server) {
     return server->port;
+}
+
+void mu_server_count_calls(const mu_server *server, mu_call_counter count, void *context) {
+    for (size_t i = 0; i < server->binding_count; i++)
+        for (size_t code = 0; code < MU_CODES; code++)
+            if (server->endings[i].by_code[code] > 0)
+                count(context, server->bindings[i].method, (mu_code)code,
+                      server->endings[i].by_code[code]);
 }
 
 void mu_server_evict(mu_server *server) {
@@ -209,9 +226,10 @@ void mu_server_destroy(mu_server *server) {
     while (server->shutdown.pending || mu_acceptors_are_pending(server) || server->calls > 0)
         step(server, MU_NEVER);
     grpc_server_destroy(server->core);
-    grpc_ssl_server_certificate_config_destroy(server->next_certificate);
+    mu_keyring_drop(&server->own_keyring);
     pthread_mutex_destroy(&server->lock);
     free(server->acceptors);
     free(server->bindings);
+    free(server->endings);
     free(server);
 }

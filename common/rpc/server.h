@@ -23,7 +23,7 @@ typedef struct mu_server mu_server;
 typedef struct mu_server_options {
     const mu_service *services[2];     /* the second may be NULL */
     mu_address listen;                 /* port 0 picks a free one */
-    const mu_credentials *credentials; /* copied */
+    const mu_credentials *credentials; /* copied, but for their keyring */
     mu_gate *gate;                     /* borrowed */
     bool plaintext;                    /* no TLS and no gate: anyone may call anything */
     bool ungated;      /* TLS proves only who the server is: anyone may call anything */
@@ -49,9 +49,10 @@ MU_MUST_USE mu_status mu_server_start(mu_server *server);
 
 uint16_t mu_server_port(const mu_server *server);
 
-/* For new connections; open ones go on. */
-MU_MUST_USE mu_status mu_server_set_credentials(mu_server *server,
-                                                const mu_credentials *credentials);
+/* Has `count` run for each method and code with which any call has ended. */
+typedef void (*mu_call_counter)(void *context, const mu_method *method, mu_code code,
+                                uint64_t calls);
+void mu_server_count_calls(const mu_server *server, mu_call_counter count, void *context);
 
 /* Ends the calls of those whom the gate no longer admits. Also happens once a second, and only then
  * for bulk calls. */

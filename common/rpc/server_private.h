@@ -8,9 +8,11 @@
 #include "rpc/core.h"
 #include "rpc/handover.h"
 #include "rpc/server.h"
+#include "trust/keyring.h"
 
 enum {
-    MU_SERVER_SERVICES = 5
+    MU_SERVER_SERVICES = 5,
+    MU_CODES = MU_UNAUTHENTICATED + 1,
 };
 
 typedef struct mu_binding {
@@ -18,6 +20,11 @@ typedef struct mu_binding {
     mu_any_function handler;
     void *context;
 } mu_binding;
+
+/* How many of one method's calls have ended. */
+typedef struct mu_endings {
+    atomic_uint_least64_t by_code[MU_CODES];
+} mu_endings;
 
 /* The calls that one engine serves. All of it belongs to that engine's thread. */
 typedef struct mu_lane {
@@ -48,6 +55,7 @@ struct mu_server {
     const mu_service *services[MU_SERVER_SERVICES];
     size_t service_count;
     mu_binding *bindings;
+    mu_endings *endings; /* for each */
     size_t binding_count;
 
     mu_lane lanes[2]; /* its own engine's, then perhaps the bulk one's */
@@ -62,8 +70,10 @@ struct mu_server {
     bool started, deaf, closing;
     mu_operation shutdown;
 
-    pthread_mutex_t lock; /* guards what follows, which gRPC's threads fetch */
-    grpc_ssl_server_certificate_config *next_certificate;
+    mu_keyring *keyring;
+    mu_keyring *own_keyring;      /* that one, if its credentials came with none */
+    pthread_mutex_t lock;         /* guards what follows */
+    uint64_t certificate_version; /* that gRPC has */
 };
 
 /* Before gRPC's server starts, and after. */

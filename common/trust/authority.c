@@ -7,16 +7,14 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "trust/certificate.h"
 #include "trust/credentials.h"
-#include "trust/crypto.h"
 #include "trust/key.h"
 
 #define CA_KEY_FILE "ca-key.pem"
 #define CA_LIFETIME (INT64_C(30) * 365 * 86400)
 
-/* A new certificate works on a machine whose clock is this far behind. */
 enum {
-    BACKDATING = 86400,
     SERIAL_BITS = 127,
     LEAST_KEY_STRENGTH = 112
 };
@@ -46,7 +44,7 @@ static bool describe(X509 *certificate, X509 *issuer, const char *name, EVP_PKEY
     return serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
            BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
            X509_set_version(certificate, X509_VERSION_3) &&
-           ASN1_TIME_set(X509_getm_notBefore(certificate), mu_unix_now() - BACKDATING) &&
+           ASN1_TIME_set(X509_getm_notBefore(certificate), mu_unix_now() - MU_BACKDATING) &&
            ASN1_TIME_set(X509_getm_notAfter(certificate), expires) &&
            X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), NID_commonName,
                                       MBSTRING_UTF8, (const unsigned char *)name, -1, -1, 0) &&

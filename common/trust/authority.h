@@ -6,8 +6,6 @@
 #include "base/strings.h"
 #include "trust/identity.h"
 
-#define MU_CERTIFICATE_LIFETIME (INT64_C(2) * 365 * 86400)
-
 typedef struct mu_authority mu_authority;
 
 /* Opens the CA in `folder` (ca.pem and ca-key.pem), making it on the first start. */

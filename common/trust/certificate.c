@@ -25,6 +25,11 @@ static int64_t unix_time_of(const ASN1_TIME *time) {
     return ASN1_TIME_to_tm(time, &parts) ? timegm(&parts) : 0;
 }
 
+int64_t mu_certificate_midlife(const X509 *certificate) {
+    int64_t issued = unix_time_of(X509_get0_notBefore(certificate)) + MU_BACKDATING;
+    return (issued + unix_time_of(X509_get0_notAfter(certificate))) / 2;
+}
+
 static mu_status read_identity(const X509 *certificate, mu_identity *out) {
     MU_SCOPED(GENERAL_NAMES_drop)
     GENERAL_NAMES *names = X509_get_ext_d2i(certificate, NID_subject_alt_name, NULL, NULL);

@@ -5,6 +5,12 @@
 #include "trust/crypto.h"
 #include "trust/identity.h"
 
+/* A new certificate works on a machine whose clock is so many seconds behind. */
+#define MU_BACKDATING 86400
+
+/* Halfway from when Muster would have issued it to its expiry, in seconds since 1970. */
+int64_t mu_certificate_midlife(const X509 *certificate);
+
 /* Trusts each certificate in `pem`. */
 MU_MUST_USE mu_status mu_roots_from_pem(const char *pem, X509_STORE **out);
 

@@ -86,7 +86,26 @@ mu_status mu_credentials_verify(mu_credentials *credentials) {
         return MU_CRYPTO_ERROR(MU_UNAUTHENTICATED,
                                MU_KEY_FILE " is not the key of " MU_CERTIFICATE_FILE);
     MU_TRY(mu_chain_verify(roots, chain, mu_unix_now(), &credentials->identity));
+    credentials->renewal_due = mu_certificate_midlife(sk_X509_value(chain, 0));
     return mu_certificate_check_serving(sk_X509_value(chain, 0), &credentials->identity);
+}
+
+mu_status mu_credentials_replace(mu_credentials *credentials, const char *certificate,
+                                 const char *key) {
+    MU_SCOPED(mu_credentials_clear) mu_credentials fresh = {0};
+    mu_credentials borrowed = *credentials;
+    borrowed.certificate = (char *)certificate;
+    borrowed.key = key ? (char *)key : credentials->key;
+    MU_TRY(mu_credentials_verify(&borrowed));
+    mu_identity_text was = mu_identity_to_uri(&credentials->identity);
+    mu_identity_text is = mu_identity_to_uri(&borrowed.identity);
+    if (!mu_text_equal(was.text, is.text))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "it is for %s, and this is %s", is.text, was.text);
+    MU_TRY(mu_credentials_copy(&borrowed, &fresh));
+    mu_credentials_clear(credentials);
+    *credentials = fresh;
+    fresh = (mu_credentials){0};
+    return MU_OK;
 }
 
 mu_status mu_credentials_save(const mu_credentials *credentials, const char *folder) {
@@ -114,6 +133,8 @@ static mu_status copy_text(const char *text, char **out) {
 
 mu_status mu_credentials_copy(const mu_credentials *credentials, mu_credentials *out) {
     out->identity = credentials->identity;
+    out->renewal_due = credentials->renewal_due;
+    out->keyring = credentials->keyring;
     MU_TRY(copy_text(credentials->ca, &out->ca));
     MU_TRY(copy_text(credentials->certificate, &out->certificate));
     MU_TRY(copy_text(credentials->key, &out->key));

@@ -18,6 +18,8 @@ typedef struct mu_credentials {
     char *token;
     mu_identity identity;
     mu_strings addresses; /* the coordinator's, best first */
+    int64_t renewal_due;  /* of the certificate: halfway through its life, in seconds since 1970 */
+    struct mu_keyring *keyring; /* borrowed; if set, it has a newer certificate and key */
 } mu_credentials;
 
 /* Leaves them empty. Suits MU_SCOPED, and is needed after a failure below too. */
@@ -34,8 +36,13 @@ bool mu_credentials_exist(const char *folder);
 MU_MUST_USE mu_status mu_credentials_load(const char *folder, mu_credentials *out);
 
 /* Checks that the key belongs to the certificate, that the CA vouches for it, and that a daemon's
- * is fit to serve with. Sets `identity`. */
+ * is fit to serve with. Sets `identity` and `renewal_due`. */
 MU_MUST_USE mu_status mu_credentials_verify(mu_credentials *credentials);
+
+/* Copies these in, if they verify and are for the same member. A NULL `key` keeps the last. A
+ * failure changes nothing. */
+MU_MUST_USE mu_status mu_credentials_replace(mu_credentials *credentials, const char *certificate,
+                                             const char *key);
 
 /* Writes the files for their owner alone, and the certificate last. */
 MU_MUST_USE mu_status mu_credentials_save(const mu_credentials *credentials, const char *folder);

@@ -23,17 +23,4 @@ typedef struct mu_errand_report {
 MU_MUST_USE mu_status mu_errand_start(mu_job_entry *job, mu_errand_kind kind, mu_request *request,
                                       void (*done)(const mu_errand_report *report));
 
-/* What the bulk thread knows, and a status tells. */
-typedef struct mu_findings {
-    mu_messages jobs, runs, groups, reservations, demand, nodes;
-} mu_findings;
-
-/* The first runs on the bulk thread. If either fails, that answers the request. */
-typedef mu_status (*mu_survey_look)(void *context, const mu_identity *caller, mu_findings *out);
-typedef mu_status (*mu_survey_done)(void *context, mu_request *request, const mu_findings *found);
-
-/* From the main thread, where `done` then runs. */
-MU_MUST_USE mu_status mu_survey_start(mu_jobs *jobs, mu_request *request, mu_survey_look look,
-                                      mu_survey_done done, void *context);
-
 #endif

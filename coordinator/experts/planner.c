@@ -46,13 +46,14 @@ static mu_status enlist(mu_ledger *ledger, const mu_roster *roster) {
 }
 
 static mu_stance stance_of(const mu_stake *stake, const mu_roster_entry *worker, mu_time now) {
-    if (!worker || worker->presence.draining)
+    if (!worker || worker->presence.draining || worker->presence.handing_over)
         return MU_STANCE_LEAVING;
     if (stake->attendance != MU_SERVING)
         return now < stake->excused_until ? MU_STANCE_KEEPING : MU_STANCE_LEAVING;
     if (now < stake->shunned_until)
         return MU_STANCE_FAILING;
-    return worker->presence.paused ? MU_STANCE_KEEPING : MU_STANCE_OPEN;
+    return worker->presence.paused || worker->presence.stopping ? MU_STANCE_KEEPING
+                                                                : MU_STANCE_OPEN;
 }
 
 /* Other models' extra copies make way for one that is new or short of room, and for an earlier one.

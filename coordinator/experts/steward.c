@@ -4,6 +4,7 @@
 #include "coordinator/experts/couriers.h"
 #include "coordinator/experts/drains.h"
 #include "coordinator/experts/planner.h"
+#include "coordinator/experts/reliance.h"
 
 #define ROUND_INTERVAL (500 * MU_MILLISECOND)
 #define TRAFFIC_INTERVAL (2 * MU_SECOND)
@@ -191,6 +192,35 @@ static void on_worker(mu_roster_observer *observer, const mu_roster_entry *worke
         mu_router_forget(self->experts->router, worker->id, trouble);
 }
 
+static mu_reliance reliance_on(const mu_experts *experts, const mu_roster_entry *worker) {
+    mu_reliance most = MU_RELIANCE_NONE;
+    MU_LIST_EACH (at, &experts->registry->models) {
+        mu_reliance reliance =
+            mu_reliance_on(&MU_OWNER(at, mu_placed, link)->ledger, experts->roster, worker->id);
+        most = MU_MAX(most, reliance);
+    }
+    return most;
+}
+
+/* A worker whose experts all have other copies stops with nothing moved, as it may well be back. */
+static mu_duties assess(void *context, mu_roster_entry *worker) {
+    mu_steward *self = context;
+    mu_presence *presence = &worker->presence;
+    mu_duties duties = {0};
+    MU_LIST_EACH (at, &self->experts->registry->models) {
+        const mu_stake *stake = mu_ledger_find(&MU_OWNER(at, mu_placed, link)->ledger, worker->id);
+        duties.loading |= stake && stake->sums.awaited > 0;
+    }
+    if (!presence->stopping)
+        return duties;
+    if (!presence->handing_over && reliance_on(self->experts, worker) != MU_RELIANCE_NONE) {
+        presence->handing_over = true;
+        plan_all(&self->planning);
+    }
+    duties.needed = reliance_on(self->experts, worker) == MU_RELIANCE_PASSING;
+    return duties;
+}
+
 static void on_registry(void *context, bool come_or_gone) {
     mu_steward *self = context;
     if (come_or_gone)
@@ -209,6 +239,8 @@ mu_status mu_steward_create(mu_server *server, const mu_experts *experts, mu_tim
     MU_TRY(mu_drains_serve(server, experts, &self->drains));
     self->observer.notify = on_worker;
     mu_list_append(&experts->roster->observers, &self->observer.link);
+    experts->roster->assess = assess;
+    experts->roster->assessor = self;
     experts->registry->changed = on_registry;
     experts->registry->changed_context = self;
     mu_timer_set(experts->engine, &self->round, mu_now() + ROUND_INTERVAL);

@@ -2,8 +2,8 @@
 #ifndef MU_COORDINATOR_GROUPS_DESCRIBE_H
 #define MU_COORDINATOR_GROUPS_DESCRIBE_H
 
-#include "coordinator/collectives/errands.h"
 #include "coordinator/groups/groups.h"
+#include "coordinator/watch/findings.h"
 
 /* On the bulk thread. Only an admin is told what runs. */
 MU_MUST_USE mu_status mu_groups_describe(const mu_groups *groups, const mu_identity *caller,

@@ -1,6 +1,7 @@
 #include "coordinator/members/members.h"
 
 #include "base/text.h"
+#include "coordinator/members/crier.h"
 #include "services.h"
 #include "trust/key.h"
 
@@ -41,6 +42,25 @@ static mu_status enroll(void *context, mu_request *request, const mu_pb_enroll_r
     return mu_store_write_and_reply(
         members->store, &(mu_change){MU_TABLE_MEMBERS, identity.id, &member}, 1, request,
         &MU_PB(enroll_reply, .member = &member, .certificate = certificate).base);
+}
+
+static mu_status renew(void *context, mu_request *request, const mu_pb_renew_request *message) {
+    const mu_members *members = context;
+    const mu_identity *caller = mu_request_identity(request);
+    /* Otherwise a token's id would live on in certificates that no list of members shows. */
+    if (mu_request_has_token(request))
+        return MU_ERROR(MU_PERMISSION_DENIED, "Renew needs a certificate, not a token");
+    const mu_roster_entry *worker = mu_roster_find(members->roster, caller->id);
+    MU_SCOPED(mu_free_drop) char *certificate = NULL;
+    MU_TRY(
+        worker && worker->presence.contact == MU_CONTACT_BEATING
+            ? mu_issuer_certify_worker(members->issuer, *caller, message->public_key,
+                                       worker->hello->address, &certificate)
+            : mu_issuer_certify(members->issuer, *caller, message->public_key, NULL, &certificate));
+    mu_log_write(&members->log, MU_LOG_INFO, "renewing the certificate of %s %s",
+                 mu_role_name(caller->role), caller->id);
+    mu_rpc_coordinator_renew_reply(request, &MU_PB(renew_reply, .certificate = certificate));
+    return MU_OK;
 }
 
 static bool has_expired(const mu_pb_token_claims *claims) {
@@ -114,7 +134,7 @@ static mu_status shut_out(const mu_members *members, char *id, mu_request *reque
         {MU_TABLE_MEMBERS, id, NULL},
         {MU_TABLE_WORKERS, id, NULL},
     };
-    return mu_store_write_and_reply(members->store, changes, MU_COUNT(changes), request, reply);
+    return mu_cry_revocation(members, id, changes, MU_COUNT(changes), request, reply);
 }
 
 static mu_status revoke_token(void *context, mu_request *request,
@@ -157,6 +177,7 @@ mu_status mu_access_serve(mu_members *members) {
     }
     mu_gate_open(members->gate, mu_token_signer_key(members->issuer->signer));
     mu_rpc_coordinator_enroll_serve(members->server, enroll, members);
+    mu_rpc_coordinator_renew_serve(members->server, renew, members);
     mu_rpc_coordinator_create_token_serve(members->server, create_token, members);
     mu_rpc_coordinator_list_tokens_serve(members->server, list_tokens, members);
     mu_rpc_coordinator_revoke_token_serve(members->server, revoke_token, members);

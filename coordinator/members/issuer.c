@@ -46,16 +46,16 @@ static mu_status complete(const mu_issuer *issuer, const mu_strings *hosts,
 }
 
 /* Made afresh at each start, so it names the machine as it is now, and its key is never stored. */
-static mu_status certify_self(mu_issuer *issuer) {
+static mu_status certify_self(const mu_issuer *issuer, mu_credentials *out) {
     MU_SCOPED(mu_strings_clear) mu_strings names = {0};
     MU_TRY(mu_strings_add_all(&names, issuer->hosts.items, issuer->hosts.count));
     MU_TRY(mu_strings_add_unique(&names, "localhost"));
     mu_address machine;
     if (!mu_failed(mu_address_parse(mu_machine_name().text, 0, &machine)))
         MU_TRY(mu_strings_add_unique(&names, machine.host));
-    issuer->credentials.identity =
-        (mu_identity){.id = "coordinator", .role = MU_PB_ROLE_COORDINATOR};
-    return complete(issuer, &names, &issuer->credentials);
+    out->identity = (mu_identity){.id = "coordinator", .role = MU_PB_ROLE_COORDINATOR};
+    MU_TRY(complete(issuer, &names, out));
+    return mu_credentials_verify(out);
 }
 
 static mu_status load_own(const char *folder, mu_credentials *out) {
@@ -79,10 +79,14 @@ mu_status mu_issuer_open(const mu_coordinator_options *options, mu_issuer *out) 
     MU_TRY(list_hosts(&options->sans, options->listen.host, &out->hosts));
     MU_TRY(mu_token_signer_open(options->state_dir, &out->signer));
     MU_TRY(open_peers_authority(options->state_dir, &out->peers));
-    if (options->tls_dir)
-        return load_own(options->tls_dir, &out->credentials);
-    MU_TRY(mu_authority_open(options->state_dir, &out->authority));
-    return certify_self(out);
+    out->lifetime = options->certificate_lifetime;
+    if (options->tls_dir) {
+        MU_TRY(load_own(options->tls_dir, &out->credentials));
+    } else {
+        MU_TRY(mu_authority_open(options->state_dir, &out->authority));
+        MU_TRY(certify_self(out, &out->credentials));
+    }
+    return mu_keyring_create(&out->credentials, &out->keyring);
 }
 
 void mu_issuer_clear(mu_issuer *issuer) {
@@ -90,6 +94,7 @@ void mu_issuer_clear(mu_issuer *issuer) {
     mu_authority_drop(&issuer->peers);
     mu_token_signer_drop(&issuer->signer);
     mu_credentials_clear(&issuer->credentials);
+    mu_keyring_drop(&issuer->keyring);
     mu_strings_clear(&issuer->hosts);
 }
 
@@ -127,14 +132,47 @@ mu_status mu_issuer_provide_admin(const mu_issuer *issuer, mu_store *store, cons
     return mu_credentials_save(&admin, folder);
 }
 
+/* One whose folder has been taken away is left for the next start to replace. */
+static mu_status renew_admin(const mu_issuer *issuer, const char *folder) {
+    MU_SCOPED(mu_credentials_clear) mu_credentials old = {0};
+    MU_SCOPED(mu_credentials_clear) mu_credentials admin = {0};
+    if (!mu_credentials_exist(folder))
+        return MU_OK;
+    MU_TRY(mu_credentials_load(folder, &old));
+    admin.identity = old.identity;
+    admin.key = MU_TAKE(old.key);
+    MU_TRY(complete(issuer, NULL, &admin));
+    return mu_file_replace(folder, MU_CERTIFICATE_FILE, admin.certificate);
+}
+
+mu_status mu_issuer_renew(const mu_issuer *issuer, const char *folder) {
+    if (mu_unix_now() < mu_keyring_renewal_due(issuer->keyring))
+        return MU_OK;
+    MU_SCOPED(mu_credentials_clear) mu_credentials fresh = {0};
+    MU_TRY(certify_self(issuer, &fresh));
+    MU_TRY(mu_keyring_replace(issuer->keyring, fresh.certificate, fresh.key));
+    return mu_within(renew_admin(issuer, folder), "cannot renew the first admin's certificate");
+}
+
 mu_status mu_issuer_certify(const mu_issuer *issuer, mu_identity identity, const char *public_key,
                             const mu_strings *hosts, char **out) {
     if (!issuer->authority)
         return MU_ERROR(MU_FAILED_PRECONDITION,
                         "this cluster runs on its operator's certificates and issues none: ask the "
                         "operator for one, or present the token itself, as MUSTER_TOKEN");
-    identity.expires = mu_unix_now() + MU_CERTIFICATE_LIFETIME;
+    identity.expires = mu_unix_now() + issuer->lifetime;
     return mu_authority_issue(issuer->authority, &identity, public_key, hosts, out);
+}
+
+mu_status mu_issuer_certify_worker(const mu_issuer *issuer, mu_identity identity,
+                                   const char *public_key, const char *address, char **out) {
+    MU_SCOPED(mu_strings_clear) mu_strings hosts = {0};
+    mu_address parsed;
+    MU_TRY(mu_address_parse(address, 0, &parsed));
+    MU_TRY(mu_strings_add(&hosts, parsed.host));
+    if (mu_host_is_loopback(parsed.host))
+        MU_TRY(mu_strings_add_unique(&hosts, "localhost"));
+    return mu_issuer_certify(issuer, identity, public_key, &hosts, out);
 }
 
 static mu_status identity_for(const mu_pb_create_token_request *wish, mu_identity *out) {

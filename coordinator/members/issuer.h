@@ -5,6 +5,7 @@
 #include "coordinator/options.h"
 #include "coordinator/store/store.h"
 #include "trust/authority.h"
+#include "trust/keyring.h"
 
 /* Under the state folder. */
 #define MU_ADMIN_FOLDER "admin"
@@ -15,7 +16,9 @@ typedef struct mu_issuer {
     mu_authority *authority; /* NULL when the operator supplies the certificates */
     mu_authority *peers;     /* vouches for engines to each other, and no daemon trusts it */
     mu_token_signer *signer;
+    int64_t lifetime;           /* of certificates, in seconds */
     mu_credentials credentials; /* the coordinator's own; their addresses go in tokens */
+    mu_keyring *keyring;        /* theirs */
     mu_strings hosts;           /* best first */
 } mu_issuer;
 
@@ -30,10 +33,19 @@ MU_MUST_USE mu_status mu_issuer_set_port(mu_issuer *issuer, uint16_t port);
 MU_MUST_USE mu_status mu_issuer_provide_admin(const mu_issuer *issuer, mu_store *store,
                                               const char *folder);
 
+/* From any thread: gives the coordinator a new key and certificate, and the admin in `folder` a
+ * new certificate, if those are due. */
+MU_MUST_USE mu_status mu_issuer_renew(const mu_issuer *issuer, const char *folder);
+
 /* Certifies `identity` for a full lifetime from now. The caller frees `*out`. */
 MU_MUST_USE mu_status mu_issuer_certify(const mu_issuer *issuer, mu_identity identity,
                                         const char *public_key, const mu_strings *hosts,
                                         char **out);
+
+/* The same for a worker that has been found at `address`, which the certificate then names. */
+MU_MUST_USE mu_status mu_issuer_certify_worker(const mu_issuer *issuer, mu_identity identity,
+                                               const char *public_key, const char *address,
+                                               char **out);
 
 /* Makes a token, which counts once its claims are stored. mu_pb_drop frees `*out`. */
 MU_MUST_USE mu_status mu_issuer_make_token(const mu_issuer *issuer,

@@ -16,8 +16,8 @@ typedef struct mu_members {
     mu_log log;
 } mu_members;
 
-/* Enroll, tokens and removal. Tells the gate of the stored revocations. `members` must outlive the
- * server's calls. */
+/* Enroll, Renew, tokens and removal. Tells the gate of the stored revocations. `members` must
+ * outlive the server's calls. */
 MU_MUST_USE mu_status mu_access_serve(mu_members *members);
 
 typedef struct mu_token_changes {

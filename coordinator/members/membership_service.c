@@ -90,17 +90,6 @@ static mu_pb_revocations revocations_of(const mu_members *members) {
     return MU_PB(revocations, .n_ids = ids->count, .ids = ids->items);
 }
 
-/* The address goes in the certificate only now that the worker has been found there. */
-static mu_status certify_address(const greeting *pending, char **out) {
-    MU_SCOPED(mu_strings_clear) mu_strings hosts = {0};
-    MU_TRY(mu_strings_add(&hosts, pending->address.host));
-    if (mu_host_is_loopback(pending->address.host))
-        MU_TRY(mu_strings_add_unique(&hosts, "localhost"));
-    return mu_issuer_certify(pending->membership->members.issuer,
-                             *mu_request_identity(pending->request), pending->hello->public_key,
-                             &hosts, out);
-}
-
 static mu_status welcome(const greeting *pending, mu_status dial_back) {
     const mu_membership *membership = pending->membership;
     const mu_members *members = &membership->members;
@@ -121,7 +110,9 @@ static mu_status welcome(const greeting *pending, mu_status dial_back) {
                        mu_presence_dialled(&worker->presence, reached, mu_now()));
     MU_SCOPED(mu_free_drop) char *certificate = NULL;
     if (reached && *pending->hello->public_key)
-        MU_TRY(certify_address(pending, &certificate));
+        MU_TRY(mu_issuer_certify_worker(members->issuer, *mu_request_identity(pending->request),
+                                        pending->hello->public_key, pending->hello->address,
+                                        &certificate));
 
     mu_token_key key = *mu_token_signer_key(members->issuer->signer);
     mu_pb_revocations revocations = revocations_of(members);
@@ -184,13 +175,18 @@ static mu_status serve_heartbeat(void *context, mu_request *request,
         return MU_ERROR(MU_INVALID_ARGUMENT, "a heartbeat may take 4 KiB");
     mu_pb_drop(&worker->heartbeat);
     MU_TRY(MU_PB_CLONE(worker->heartbeat, heartbeat));
+    worker->clock_offset_ms = heartbeat->unix_ms > 0 ? heartbeat->unix_ms - mu_unix_now_ms() : 0;
+    worker->certificate_expires = mu_request_identity(request)->expires;
+    worker->presence.stopping = heartbeat->stopping;
     mu_roster_announce(members->roster, worker,
                        heartbeat->leaving ? mu_presence_leave(&worker->presence)
                                           : mu_presence_heartbeat(&worker->presence, mu_now()));
     mu_pb_revocations revocations = revocations_of(members);
+    mu_duties duties = members->roster->assess(members->roster->assessor, worker);
     mu_rpc_coordinator_heartbeat_reply(
         request,
         &MU_PB(heartbeat_reply, .state = mu_presence_state(&worker->presence),
+               .loading = duties.loading, .needed = duties.needed,
                .revocations =
                    heartbeat->known_revocations != revocations.n_ids ? &revocations : NULL));
     return MU_OK;

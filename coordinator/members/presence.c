@@ -1,7 +1,7 @@
 #include "coordinator/members/presence.h"
 
 mu_pb_worker_state mu_presence_state(const mu_presence *presence) {
-    if (presence->serving && presence->draining)
+    if (presence->serving && (presence->draining || presence->stopping))
         return MU_PB_WORKER_STATE_DRAINING;
     if (presence->serving)
         return presence->paused ? MU_PB_WORKER_STATE_PAUSED : MU_PB_WORKER_STATE_ACTIVE;
@@ -18,12 +18,13 @@ bool mu_presence_in_session(const mu_presence *presence) {
 static mu_effect stop_serving(mu_presence *presence, mu_contact contact) {
     bool was_serving = presence->serving;
     presence->contact = contact;
-    presence->serving = false;
+    presence->serving = presence->stopping = presence->handing_over = false;
     return was_serving ? MU_EFFECT_GONE : MU_EFFECT_NONE;
 }
 
 mu_effect mu_presence_hello(mu_presence *presence, bool moved) {
     presence->contact = MU_CONTACT_DIALLING;
+    presence->stopping = presence->handing_over = false;
     return moved ? stop_serving(presence, MU_CONTACT_DIALLING) : MU_EFFECT_NONE;
 }
 

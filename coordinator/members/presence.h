@@ -26,6 +26,8 @@ typedef struct mu_presence {
     mu_contact contact;
     bool serving;
     bool paused, draining;
+    bool stopping;     /* by its own word, in this session */
+    bool handing_over; /* and it was found to have some expert's only copy */
     mu_time last_heard;
 } mu_presence;
 

@@ -126,7 +126,8 @@ mu_status mu_roster_describe(const mu_roster *roster, mu_messages *out) {
             .release = hello->release, .hardware = hello->hardware,
             .usage = heartbeat && heartbeat->usage ? heartbeat->usage : &MU_PB(usage),
             .counters = heartbeat && heartbeat->counters ? heartbeat->counters : &MU_PB(counters),
-            .problem = worker->problem.message);
+            .problem = worker->problem.message, .clock_offset_ms = worker->clock_offset_ms,
+            .certificate_expires = worker->certificate_expires);
         MU_TRY(mu_messages_add(out, &info.base));
     }
     return MU_OK;

@@ -15,6 +15,7 @@ typedef struct mu_roster_entry {
     mu_pb_heartbeat_request *heartbeat; /* the last, or NULL */
     uint64_t speed;    /* above 0: that of its Hello, until the steward follows its heartbeats */
     mu_status problem; /* why the last dial-back failed */
+    int64_t clock_offset_ms, certificate_expires; /* as of its last heartbeat */
 } mu_roster_entry;
 
 /* Lives inside its owner. It borrows `worker`, which may be on its way out of the roster. */
@@ -24,10 +25,18 @@ typedef struct mu_roster_observer {
                    mu_effect effect);
 } mu_roster_observer;
 
+/* As in a heartbeat's reply. */
+typedef struct mu_duties {
+    bool loading, needed;
+} mu_duties;
+
 typedef struct mu_roster {
     mu_list entries; /* in the order first seen */
     mu_log log;
     mu_list observers;
+    /* For whoever places experts to set, before any heartbeat. */
+    mu_duties (*assess)(void *assessor, mu_roster_entry *worker);
+    void *assessor;
 } mu_roster;
 
 /* Starts with the stored workers, all disconnected. */

@@ -4,10 +4,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "client/state.h"
 #include "rpc/control.h"
 #include "rpc/runner.h"
-
-#define DATABASE_FILE "muster.db"
 
 /* Rows are changes that own their key and record. */
 typedef struct rows {
@@ -60,7 +59,7 @@ static mu_status remember(void *context, const mu_change *record) {
 
 mu_status mu_store_open(mu_engine *engine, const char *folder, mu_store **out) {
     mu_path path;
-    MU_TRY(mu_path_format(&path, "%s/" DATABASE_FILE, folder));
+    MU_TRY(mu_path_format(&path, "%s/" MU_STATE_DATABASE, folder));
     MU_SCOPED(mu_store_drop) mu_store *store = NULL;
     MU_TRY(MU_NEW(store));
     store->engine = engine;

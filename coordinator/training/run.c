@@ -174,6 +174,7 @@ mu_status mu_run_install(mu_run *run, mu_layout *layout, mu_training_state *stat
     run->samples = run->state.samples;
     run->last_step = run->evaluation = (mu_tally){0};
     run->trend = (mu_trend){0};
+    run->curve = (mu_curve){0};
     run->round_began = mu_now();
     run->last_asked = false;
     run->donor = NULL;

@@ -78,6 +78,7 @@ struct mu_run {
     mu_tally last_step, evaluation;
     bool evaluation_logged;
     mu_trend trend;
+    mu_curve curve;
     mu_run_state logged_state;
     mu_run_callbacks callbacks;
 };

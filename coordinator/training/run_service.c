@@ -197,7 +197,7 @@ static mu_status list_runs(void *runs, mu_request *request, const mu_pb_list_run
         MU_TRY(mu_runs_find(runs, caller, wish->name, &run));
         MU_TRY(mu_run_describe(run, caller->role == MU_PB_ROLE_ADMIN, &found));
     } else {
-        MU_TRY(mu_runs_describe(runs, caller, &found));
+        MU_TRY(mu_runs_describe(runs, caller, &found, NULL));
     }
     mu_rpc_coordinator_list_runs_reply(
         request, &MU_PB(list_runs_reply, .n_runs = found.count, .runs = found.items));

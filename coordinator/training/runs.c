@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/lock.h"
 #include "base/text.h"
+#include "client/state.h"
 #include "coordinator/training/run.h"
 
 static mu_run *run_at(const mu_list *link) {
@@ -28,7 +29,7 @@ mu_status mu_runs_open(struct mu_coordinator *coordinator, const mu_members *mem
     mu_path state;
     MU_TRY(mu_path_resolve(state_dir, &state));
     MU_TRY(mu_path_format(&runs->folder, "%s/runs", state.text));
-    MU_TRY(mu_path_format(&runs->uploads, "%s/uploads", state.text));
+    MU_TRY(mu_path_format(&runs->uploads, "%s/" MU_STATE_UPLOADS, state.text));
     if (mu_path_exists(runs->uploads.text))
         MU_TRY(mu_folder_remove(runs->uploads.text));
     MU_TRY(mu_runner_create(engine, "muster-events", &runs->herald));
@@ -183,9 +184,15 @@ mu_status mu_runs_find(const mu_runs *runs, const mu_identity *caller, const cha
                  : MU_ERROR(MU_NOT_FOUND, "there is no run; see 'muster train create --help'");
 }
 
-mu_status mu_runs_describe(const mu_runs *runs, const mu_identity *caller, mu_messages *out) {
-    MU_LIST_EACH (at, &runs->all)
-        if (is_visible(run_at(at), caller))
-            MU_TRY(mu_run_describe(run_at(at), false, out));
+mu_status mu_runs_describe(const mu_runs *runs, const mu_identity *caller, mu_messages *out,
+                           mu_messages *curves) {
+    MU_LIST_EACH (at, &runs->all) {
+        const mu_run *run = run_at(at);
+        if (!is_visible(run, caller))
+            continue;
+        MU_TRY(mu_run_describe(run, false, out));
+        if (curves)
+            MU_TRY(mu_curve_describe(&run->curve, run->settings.name, curves));
+    }
     return MU_OK;
 }

@@ -84,9 +84,10 @@ MU_MUST_USE mu_status mu_runs_check_serving(const mu_runs *runs);
 MU_MUST_USE mu_status mu_runs_find(const mu_runs *runs, const mu_identity *caller, const char *name,
                                    mu_run **out);
 
-/* Adds a mu_pb_run for each that `caller` may see, without its trainers. */
+/* Adds a mu_pb_run for each that `caller` may see, without its trainers; and to `curves`, which may
+ * be NULL, a mu_pb_loss_curve. */
 MU_MUST_USE mu_status mu_runs_describe(const mu_runs *runs, const mu_identity *caller,
-                                       mu_messages *out);
+                                       mu_messages *out, mu_messages *curves);
 
 /* The RPCs of admins, and those of trainers. */
 void mu_runs_serve(mu_server *server, mu_runs *runs);

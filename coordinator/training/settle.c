@@ -42,6 +42,7 @@ static void record_step(mu_run *run, mu_time now) {
         mu_tally_add(tally, header->samples, header->loss, header->metrics, header->n_metrics);
     }
     mu_trend_add(&run->trend, tally, now - run->round_began);
+    mu_curve_add(&run->curve, tally);
     run->state.trainers = run->stepping_trainers;
     run->samples = run->state.samples;
     run->keeper.dirty = true;

@@ -50,6 +50,41 @@ mu_status mu_tally_describe(const mu_tally *tally, mu_pb_step_report **out) {
                                     .n_metrics = metrics.count, .metrics = metrics.items));
 }
 
+static void merge(mu_mean *mean, mu_mean other) {
+    mean_add(mean, mu_mean_value(other), other.weight);
+}
+
+static void halve(mu_curve *curve) {
+    mu_curve finer = *curve;
+    *curve = (mu_curve){finer.added, .halvings = finer.halvings + 1};
+    for (size_t i = 0; i < MU_CURVE_POINTS; i++) {
+        curve->points[i / 2].last_step = finer.points[i].last_step;
+        merge(&curve->points[i / 2].loss, finer.points[i].loss);
+    }
+}
+
+void mu_curve_add(mu_curve *curve, const mu_tally *step) {
+    if (curve->added >> curve->halvings == MU_CURVE_POINTS)
+        halve(curve);
+    uint64_t at = curve->added++ >> curve->halvings;
+    curve->points[at].last_step = step->step;
+    merge(&curve->points[at].loss, step->loss);
+}
+
+mu_status mu_curve_describe(const mu_curve *curve, const char *run, mu_messages *out) {
+    uint64_t steps[MU_CURVE_POINTS];
+    double losses[MU_CURVE_POINTS];
+    size_t count = 0;
+    for (size_t i = 0; i < MU_CURVE_POINTS; i++) {
+        steps[count] = curve->points[i].last_step;
+        losses[count] = mu_mean_value(curve->points[i].loss);
+        count += isfinite(losses[count]) != 0;
+    }
+    return mu_messages_add(out, &MU_PB(loss_curve, .run = (char *)run, .n_steps = count,
+                                       .steps = steps, .n_losses = count, .losses = losses)
+                                     .base);
+}
+
 void mu_trend_add(mu_trend *trend, const mu_tally *step, mu_time took) {
     size_t at = trend->count++ % MU_RECENT_STEPS;
     trend->steps[at].loss = step->loss;
@@ -60,7 +95,7 @@ void mu_trend_add(mu_trend *trend, const mu_tally *step, mu_time took) {
 double mu_trend_loss(const mu_trend *trend) {
     mu_mean all = {0};
     for (size_t i = 0; i < MU_RECENT_STEPS; i++)
-        mean_add(&all, mu_mean_value(trend->steps[i].loss), trend->steps[i].loss.weight);
+        merge(&all, trend->steps[i].loss);
     return mu_mean_value(all);
 }
 

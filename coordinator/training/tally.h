@@ -7,7 +7,8 @@
 
 enum {
     MU_MAX_METRICS = 64,
-    MU_RECENT_STEPS = 100
+    MU_RECENT_STEPS = 100,
+    MU_CURVE_POINTS = 256,
 };
 
 typedef struct mu_mean {
@@ -35,6 +36,22 @@ void mu_tally_add(mu_tally *tally, uint64_t samples, double loss, mu_pb_metric *
 
 /* Leaves `*out` alone if the tally is empty. mu_pb_drop frees it. */
 MU_MUST_USE mu_status mu_tally_describe(const mu_tally *tally, mu_pb_step_report **out);
+
+/* The loss of every step so far, in points that stand for twice as many steps whenever they run
+ * out. Zeroed is empty. */
+typedef struct mu_curve {
+    uint64_t added;    /* steps */
+    unsigned halvings; /* of its resolution */
+    struct {
+        uint64_t last_step;
+        mu_mean loss;
+    } points[MU_CURVE_POINTS];
+} mu_curve;
+
+void mu_curve_add(mu_curve *curve, const mu_tally *step);
+
+/* Adds a mu_pb_loss_curve. */
+MU_MUST_USE mu_status mu_curve_describe(const mu_curve *curve, const char *run, mu_messages *out);
 
 /* The last MU_RECENT_STEPS steps. Zeroed is empty. */
 typedef struct mu_trend {

@@ -9,11 +9,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from muster import _arrays, _credentials, _wire
-from muster._channel import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Channel, check_timeout, dial
+from muster._channel import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Channel, check_timeout
 from muster._communicator import Communicator
 from muster._credentials import StrPath
 from muster._errors import InvalidArgumentError, NotFoundError, UnavailableError
 from muster._exec import Request, check_index
+from muster._renewal import dial_and_renew
 from muster._stream import Connection
 from muster._training import layout
 from muster._training import run as runs
@@ -398,5 +399,5 @@ def connect(
     timeout = check_timeout(timeout)
     found = _credentials.find(address, credentials, token)
     return Cluster(
-        dial(found, min(timeout, CONNECT_TIMEOUT)), timeout, _credentials.own_scope(found)
+        dial_and_renew(found, min(timeout, CONNECT_TIMEOUT)), timeout, _credentials.own_scope(found)
     )

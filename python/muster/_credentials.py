@@ -20,6 +20,7 @@ StrPath = str | os.PathLike[str]
 
 COORDINATOR_PORT = 7100
 _TOKEN_PREFIX = "mu1."
+_SERVICE_ADMIN = "/var/lib/muster/admin"
 _FILE_LIMIT = 1 << 20
 _ADDRESS = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?", re.ASCII)
 _PEM_BODY = re.compile(rb"-----BEGIN CERTIFICATE-----([^-]*)")
@@ -35,6 +36,7 @@ class Credentials:
     certificate: bytes | None = field(default=None, repr=False)
     key: bytes | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)
+    folder: Path | None = None  # that the certificate came from
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def from_folder(source: StrPath) -> Credentials:
         raise UnauthenticatedError(f"{folder}: key.pem is not the key of cert.pem") from None
     address_file = folder / "address"
     addresses = _parse_addresses(_read_text(address_file)) if address_file.exists() else ()
-    return Credentials(ca, addresses, certificate, key)
+    return Credentials(ca, addresses, certificate, key, folder=folder)
 
 
 def own_scope(credentials: Credentials) -> Scope:
@@ -158,6 +160,8 @@ def _from_environment() -> Credentials:
         path = os.path.join(_variable(variable) or os.path.expanduser(default), "muster", name)
         if os.path.exists(os.path.join(path, "cert.pem")):
             return from_folder(path)
+    if os.path.exists(os.path.join(_SERVICE_ADMIN, "cert.pem")):
+        return from_folder(_SERVICE_ADMIN)
     raise UnauthenticatedError(
         "no credentials were found: run `muster login TOKEN`, set MUSTER_TOKEN or "
         "MUSTER_CREDENTIALS, or run this program under `muster dev --`"

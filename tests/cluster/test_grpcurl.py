@@ -2,15 +2,13 @@
 
 import base64
 import json
-import os
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from callers import lacking, login, member_id
+from callers import login, member_id, tool
 from checkpoints import Checkpoint
 from harness import PATIENCE, ROOT, Cluster
 
@@ -22,9 +20,7 @@ either_daemon = pytest.mark.parametrize("service", ["Coordinator", "Worker"])
 
 @pytest.fixture(scope="module")
 def grpcurl():
-    program = shutil.which("grpcurl", path=f"{os.environ['PATH']}:{ROOT / '.venv/bin'}")
-    if not program:
-        lacking("grpcurl")
+    program = tool("grpcurl")
 
     def grpcurl(flags, address, *words, request=None, check=True):
         data = [] if request is None else ["-d", json.dumps(request)]

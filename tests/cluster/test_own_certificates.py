@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shutil
 import subprocess
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import muster
 from harness import ROOT, Daemon, clean_environment, run, wait_until
+from serving import Traffic
 
 
 def make_certificates(folder, intermediate=False, more=""):
@@ -31,7 +33,10 @@ class OwnCluster(contextlib.ExitStack):
         coordinator = self.daemon("muster-coordinator", "coordinator")
         found = wait_until(lambda: re.search(r"listening at (\S+),", coordinator.log), "it listens")
         self.address = found[1]
-        self.daemon("muster-worker", "w1", "--coordinator", self.address)
+        self.daemons = (
+            coordinator,
+            self.daemon("muster-worker", "w1", "--coordinator", self.address),
+        )
         (self.worker,) = wait_until(self.active_workers, "the worker is active")
 
     def daemon(self, program, name, *flags):
@@ -143,3 +148,34 @@ def test_a_daemon_names_the_mistake_in_its_certificates(tmp_path, mistake):
     result = run(program, *flags, env=clean_environment(tmp_path / "home"), timeout=10)
     assert result.returncode in (1, 3)
     assert cause in result.stderr
+
+
+def test_new_certificates_are_taken_up_with_no_restart_and_bad_ones_are_not(cluster, checkpoint):
+    folder = cluster.folder
+    again = """
+        openssl() { command openssl "$@" -days 700; }
+        issue coordinator2 URI:muster://coordinator/main,DNS:coordinator.muster.internal
+        issue w12 URI:muster://worker/w1,DNS:w1.worker.muster.internal,DNS:worker.muster.internal
+    """
+    make_certificates(folder, more=again)
+    cluster.start()
+    assert cluster.muster("model", "load", "tiny").returncode == 0
+
+    def expiries():
+        status = json.loads(cluster.muster("status", "--json").stdout)
+        return [each["certificate_expires"] for each in (status["coordinator"], *status["workers"])]
+
+    def install(source, name):
+        for file in ("key.pem", "cert.pem"):
+            shutil.copy(folder / source / file, folder / name)
+
+    before = expiries()
+    variables = {"MUSTER_ADDRESS": cluster.address, "MUSTER_CREDENTIALS": str(folder / "alice")}
+    with Traffic(cluster.env | variables) as traffic:
+        install("bob", "w1")
+        wait_until(lambda: "it is for muster://client/bob" in cluster.daemons[1].log, "it objects")
+        assert expiries() == before
+        install("coordinator2", "coordinator")
+        install("w12", "w1")
+        wait_until(lambda: min(expiries()) > max(before) + 86400, "both have the new ones")
+        traffic.end()

@@ -120,3 +120,21 @@ def test_a_removed_first_admin_is_replaced_at_the_next_start(start, tmp_path):
     members = json.loads(cluster.muster("member", "list", "--json").stdout)["members"]
     assert {member["id"] for member in members} == {*map(member_id, (cluster.credentials, second))}
     assert member_id(cluster.credentials) != first
+
+
+def test_workers_know_of_a_removal_when_it_returns_and_a_frozen_one_delays_nothing_long(
+    start, tmp_path
+):
+    cluster = start(3, coordinator_flags=["--heartbeat-timeout", "1m"])
+    frozen, *others = cluster.workers
+    for number in range(6):  # heartbeats, a second apart, could not bring every one in time
+        victim = login(cluster, tmp_path / f"login{number}", "client")
+        if number == 5:
+            frozen.freeze()
+        call(
+            cluster, cluster.coordinator, cluster.credentials, "RemoveMember", id=member_id(victim)
+        )
+        for worker in others:
+            assert "revoked" in str(refusal(cluster, worker, victim, "Ping"))
+    frozen.thaw()
+    wait_until(lambda: refusal(cluster, frozen, victim, "Ping"), "it learns too")

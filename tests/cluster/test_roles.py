@@ -32,6 +32,7 @@ from raw import exec_fields
 RIGHTS = {
     "Coordinator": {
         "Enroll": "admin worker client scoped site",
+        "Renew": "admin worker client scoped site",
         "CreateToken": "admin",
         "ListTokens": "admin",
         "RevokeToken": "admin",
@@ -80,6 +81,7 @@ RIGHTS = {
     "Worker": {
         "Hello": "coordinator admin client scoped",
         "Ping": "coordinator admin client scoped site",
+        "LearnRevocations": "coordinator",
         "Load": "coordinator admin",
         "Unload": "coordinator admin",
         "Drop": "coordinator",
@@ -167,9 +169,9 @@ def test_no_method_serves_a_caller_without_an_identity(cluster, service):
 
 @either_daemon
 @pytest.mark.parametrize("caller", TOKEN_FLAGS)
-def test_a_token_opens_just_its_roles_methods(cluster, service, caller):
+def test_a_token_opens_just_its_roles_methods_but_for_renew(cluster, service, caller):
     token = cluster.token(*TOKEN_FLAGS[caller])
-    assert admitted(cluster, service, token) == allowed(service, caller)
+    assert admitted(cluster, service, token) == allowed(service, caller) - {"Renew"}
 
 
 @either_daemon

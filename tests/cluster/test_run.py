@@ -207,7 +207,7 @@ def test_those_that_ignore_ctrl_c_are_killed_in_the_end(cluster):
         families = read_families(owner, 2)
         owner.send_signal(signal.SIGINT)
         assert finish(owner)[0] == 130
-    wait_until(lambda: not any(map(is_alive, everyone(families))), "they have all gone")
+        assert not any(map(is_alive, everyone(families)))
 
 
 def test_ctrl_c_ends_a_run_that_waits_for_room_or_whose_output_is_not_read(cluster):

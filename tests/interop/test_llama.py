@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from callers import lacking
-from harness import BIN, PATIENCE, ROOT, Cluster, wait_until
+from harness import BIN, PATIENCE, ROOT, Cluster, free_port, wait_until
 from llamas import ARCHITECTURES, Llama
 
 LLAMA = ROOT / os.environ.get("MUSTER_TEST_LLAMA", "build/llama-test/bin")
@@ -276,9 +276,7 @@ class Server:
     def __init__(self, cluster, model, *flags, more=()):
         self.log = cluster.folder / "server.log"
         command = [BIN / "muster", "llama", model, *flags, "--", LLAMA / "llama-server", *QUICK]
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*command, *more, "--port", str(self.port)], env=cluster.env, stdout=log, stderr=log

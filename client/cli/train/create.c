@@ -2,8 +2,8 @@
 
 #include "base/process.h"
 #include "base/text.h"
-#include "client/cli/json.h"
 #include "client/cli/train/settings.h"
+#include "rpc/json.h"
 #include "services.h"
 
 typedef struct wish {

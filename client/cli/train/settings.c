@@ -5,7 +5,7 @@
 
 #include "base/address.h"
 #include "base/text.h"
-#include "client/cli/json.h"
+#include "rpc/json.h"
 
 #define NO_COUNT UINT64_MAX
 

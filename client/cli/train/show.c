@@ -5,8 +5,8 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "client/cli/json.h"
 #include "client/cli/table.h"
+#include "rpc/json.h"
 
 static mu_word figure(double value) {
     mu_word word = {""};

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "client/cli/json.h"
+#include "rpc/json.h"
 
 #define PROGRAM "muster train status"
 #define INTERVAL (500 * MU_MILLISECOND)

@@ -1,8 +1,8 @@
 #include "client/cli/train/train.h"
 
 #include "base/text.h"
-#include "client/cli/json.h"
 #include "rpc/control.h"
+#include "rpc/json.h"
 #include "services.h"
 
 static mu_status list_runs(mu_connection *connection, const char *name,

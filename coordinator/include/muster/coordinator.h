@@ -38,6 +38,11 @@ typedef struct mu_coordinator_config {
     uint64_t collective_memory; /* in bytes; 0 means a quarter of the machine's */
     mu_log_level log_level;
     const char *log_file; /* NULL means standard error */
+    mu_log_format log_format;
+    /* HOST:PORT for probes, metrics and the status page; with no host, loopback. NULL for none. */
+    const char *http;
+    const char *join_file;         /* a file to keep a worker's token in; may be NULL */
+    uint64_t certificate_lifetime; /* of those that it issues, which are renewed halfway */
 } mu_coordinator_config;
 
 /* Fills in the first `config->size` bytes. */

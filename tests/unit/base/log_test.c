@@ -8,6 +8,7 @@ TEST(a_log_writes_one_clean_line_for_each_entry_at_or_above_its_level) {
     char text[256] = "";
     mu_log_sink sink = MU_LOG_SINK;
     sink.file = fmemopen(text, sizeof text, "w");
+    sink.format = MU_LOG_TEXT;
     assert_ok(mu_log_sink_set_level(&sink, MU_LOG_WARNING));
     mu_log log = {&sink, "worker"};
     mu_log_write(&log, MU_LOG_INFO, "unseen");
@@ -16,6 +17,16 @@ TEST(a_log_writes_one_clean_line_for_each_entry_at_or_above_its_level) {
     mu_log_sink_close(&sink);
     assert_string_equal(text + strlen("2031-05-04T17:00:00Z"),
                         " worker warning: peer a?forged line\n");
+}
+
+TEST(a_log_that_is_no_terminal_is_json) {
+    char text[256] = "";
+    mu_log_sink sink = MU_LOG_SINK;
+    sink.file = fmemopen(text, sizeof text, "w");
+    mu_log_write(&(mu_log){&sink, "worker"}, MU_LOG_ERROR, "%s", "\"}\n\\\xff");
+    mu_log_sink_close(&sink);
+    assert_string_equal(text + strlen("{'time':'2031-05-04T17:00:00Z',"),
+                        "\"level\":\"error\",\"source\":\"worker\",\"message\":\"\\\"}?\\\\?\"}\n");
 }
 
 TEST(levels_are_parsed_by_name) {
@@ -33,6 +44,7 @@ TEST(dates_are_in_utc) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_writes_one_clean_line_for_each_entry_at_or_above_its_level),
+        cmocka_unit_test(a_log_that_is_no_terminal_is_json),
         cmocka_unit_test(levels_are_parsed_by_name),
         cmocka_unit_test(dates_are_in_utc),
     };

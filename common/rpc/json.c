@@ -1,4 +1,4 @@
-#include "client/cli/json.h"
+#include "rpc/json.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -81,19 +81,19 @@ json_t *mu_json_of(const ProtobufCMessage *message) {
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static mu_status print(json_t *json, size_t style) {
+mu_status mu_json_write(FILE *file, json_t *json, size_t style) {
     MU_SCOPED(json_t_drop) json_t *owned = json;
     MU_TRY(mu_allocated(owned));
     /* With all 17 digits, 0.9 would be 0.90000000000000002. */
-    json_dumpf(owned, stdout, style | JSON_REAL_PRECISION(15));
-    putchar('\n');
+    json_dumpf(owned, file, style | JSON_REAL_PRECISION(15));
+    fputc('\n', file);
     return MU_OK;
 }
 
 mu_status mu_json_print(json_t *json) {
-    return print(json, JSON_INDENT(2));
+    return mu_json_write(stdout, json, JSON_INDENT(2));
 }
 
 mu_status mu_json_print_line(json_t *json) {
-    return print(json, JSON_COMPACT);
+    return mu_json_write(stdout, json, JSON_COMPACT);
 }
