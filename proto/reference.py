@@ -18,8 +18,8 @@ OPENING = """\
 # RPC reference
 
 Generated from [proto/](../proto/muster/v1) by `scripts/render`. Names are in `muster.v1`, and the
-[cookbook](grpcurl.md) has a call for each unary method. A method marked *scoped* also takes a client
-that is confined to one model, job or run, within [that scope](security.md#identities).
+[cookbook](grpcurl.md) has a call for each unary method. A method marked *scoped* also takes a
+client that is confined to one model, job or run, within [that scope](security.md#identities).
 """
 
 

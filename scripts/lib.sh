@@ -12,7 +12,7 @@ declare -rA packages=(
         protobuf-c-compiler protobuf-compiler libprotobuf-dev nanopb libnanopb-dev python3-protobuf
         libssl-dev libjansson-dev libmicrohttpd-dev libsqlite3-dev libxxhash-dev zlib1g-dev"
     [python]="python3-venv ca-certificates"
-    [test]="libcmocka-dev iproute2 nftables openssl git curl socat tinyproxy-bin
+    [test]="libcmocka-dev iproute2 nftables openssl git curl jq socat tinyproxy-bin
         dataset-fashion-mnist clang libfaketime chromium chromium-driver fonts-dejavu-core
         man-db systemd"
     [package]="dpkg-dev file"
@@ -24,7 +24,7 @@ declare -rA packages=(
 declare -rA programs=(
     [build]="cc cmake ninja pkg-config protoc protoc-gen-c"
     [python]="python3"
-    [test]="ip openssl git curl socat tinyproxy clang++ chromium chromedriver"
+    [test]="ip openssl git curl jq socat tinyproxy clang++ chromium chromedriver"
     [package]="cpack dpkg-shlibdeps file"
     [containers]="podman buildah runc iptables mmdebstrap"
     [lint]="clang-format clang-tidy shellcheck git"

@@ -86,6 +86,7 @@ class Host(Namespace):
         self.set_address(address)
 
     def set_address(self, address):
+        self.address = address
         self.shell(
             'ip address flush dev eth0; ip address add "$1/24" dev eth0; ip link set eth0 up',
             address,
