@@ -17,7 +17,7 @@ RUN --mount=type=bind,from=build,source=/out,target=/out \
     useradd --uid 10001 --user-group --home-dir /var/lib/muster --shell /usr/sbin/nologin muster && \
     apt-get update && \
     apt-get install -y --no-install-recommends curl /out/muster_*.deb && \
-    rm -rf /var/lib/apt/lists/* && \
+    apt-get clean && rm -rf /var/lib/apt/lists/* && \
     install -d -m 700 -o muster -g muster /join && \
     mkdir /models
 ENV XDG_STATE_HOME=/var/lib MUSTER_MODEL_DIR=/models MUSTER_HTTP=127.0.0.1:7180
@@ -37,7 +37,8 @@ RUN python3 -m venv /opt/muster && /opt/muster/bin/pip install --no-cache-dir .
 # For workers that run Python's functions in groups, and for clients.
 FROM runtime AS python
 USER root
-RUN apt-get update && apt-get install -y --no-install-recommends python3 && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends python3 && \
+    apt-get clean && rm -rf /var/lib/apt/lists/*
 COPY --from=environment /opt/muster /opt/muster
 ENV PATH=/opt/muster/bin:$PATH
 USER 10001:10001

@@ -30,7 +30,7 @@ class ApiServer:
             f"--service-account-key-file={home / 'accounts.key'}",
             f"--service-account-signing-key-file={home / 'accounts.key'}",
         )
-        place = {"server": f"https://127.0.0.1:{PORT}", "certificate-authority": str(self.ca)}
+        place = {"server": f"https://{host.address}:{PORT}", "certificate-authority": str(self.ca)}
         config = {
             "clusters": [{"name": "test", "cluster": place}],
             "users": [{"name": "admin", "user": {"token": "secret"}}],

@@ -1,11 +1,13 @@
 """Whole GGUF models with random weights, which llama.cpp can run."""
 
+import os
 from dataclasses import dataclass
 
 import gguf
 import numpy as np
 
 from ggufs import TYPES, random_matrices
+from harness import ROOT
 
 HEAD = 64
 ROTARY = 32  # of a DeepSeek head
@@ -13,6 +15,8 @@ LATENT = 96
 TEMPLATE = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
 
 ARCHITECTURES = ("qwen3moe", "granitemoe", "llama", "olmoe", "deepseek2", "gpt-oss", "llama4")
+
+LLAMA = ROOT / os.environ.get("MUSTER_TEST_LLAMA", "build/llama-test/bin")
 
 
 @dataclass

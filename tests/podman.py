@@ -50,7 +50,10 @@ class Podman(contextlib.ExitStack):
         assert holder.stdout.readline() == b"ready\n"
         self.inside = ["nsenter", f"--target={holder.pid}", "--net"]
         serve = [tool("podman"), "system", "service", "--time=0", self.env["DOCKER_HOST"]]
-        service = self.enter_context(subprocess.Popen([*self.inside, *serve], env=self.env))
+        log = self.enter_context((folder / "service.log").open("w"))
+        service = self.enter_context(
+            subprocess.Popen([*self.inside, *serve], env=self.env, stderr=log)
+        )
         self.callback(service.terminate)
         self.callback(self.clear)
         wait_until((folder / "socket").exists, "Podman serves")
@@ -82,6 +85,7 @@ class Podman(contextlib.ExitStack):
         self.call(
             tool("mmdebstrap"),
             "--variant=minbase",
+            "--hook-dir=/usr/share/mmdebstrap/hooks/merged-usr",  # or that would take all of Perl
             *(f"--dpkgopt=path-exclude=/usr/share/{x}/*" for x in ("doc", "info", "locale", "man")),
             '--aptopt=Dir::Cache::pkgcache ""; Dir::Cache::srcpkgcache "";',
             f"--customize-hook=upload {ssl.get_default_verify_paths().cafile} /etc/pip.pem",

@@ -138,7 +138,7 @@ def test_the_sidecar_publishes_the_token_and_may_do_nothing_else(api):
     (account / "token").write_text(api.quietly("kubectl", "create", "token", name, "-n", "other"))
     mounts = {"/join/token": home / "token", "/account": account}
     sidecar = [mounts.get(word, word) for word in pod["containers"][1]["command"]]
-    server = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": str(PORT)}
+    server = {"KUBERNETES_SERVICE_HOST": api.host.address, "KUBERNETES_SERVICE_PORT": str(PORT)}
     api.host.spawn(*sidecar, env=server)
 
     def published():

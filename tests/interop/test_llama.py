@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import json
-import os
 import re
 import socket
 import subprocess
@@ -18,10 +17,9 @@ import psutil
 import pytest
 
 from callers import lacking
-from harness import BIN, PATIENCE, ROOT, Cluster, free_port, wait_until
-from llamas import ARCHITECTURES, Llama
+from harness import BIN, PATIENCE, Cluster, free_port, wait_until
+from llamas import ARCHITECTURES, LLAMA, Llama
 
-LLAMA = ROOT / os.environ.get("MUSTER_TEST_LLAMA", "build/llama-test/bin")
 PROMPT = "Experts are spread over all of the workers."
 QUICK = ("--threads", "1", "--ctx-size", "2048")
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
