@@ -143,5 +143,5 @@ mu_status mu_worker_remove(mu_cluster *cluster, const char *worker_id) {
     MU_SCOPED(mu_connection_close) mu_connection own = {0};
     MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
     MU_TRY(mu_connection_drain(&own, worker_id, NULL, NULL));
-    return mu_connection_remove_member(&own, worker_id);
+    return mu_connection_remove_member(&own, worker_id, false);
 }

@@ -213,11 +213,11 @@ mu_status mu_connection_drain(mu_connection *connection, const char *worker_id,
     return keep_vigil(connection, &self.vigil);
 }
 
-mu_status mu_connection_remove_member(mu_connection *connection, const char *id) {
+mu_status mu_connection_remove_member(mu_connection *connection, const char *id, bool force) {
     MU_SCOPED(mu_pb_drop) mu_pb_remove_member_reply *reply = NULL;
-    return mu_rpc_coordinator_remove_member_wait(connection->channel,
-                                                 &MU_PB(remove_member_request, .id = (char *)id),
-                                                 mu_connection_deadline(connection), &reply);
+    return mu_rpc_coordinator_remove_member_wait(
+        connection->channel, &MU_PB(remove_member_request, .id = (char *)id, .force = force),
+        mu_connection_deadline(connection), &reply);
 }
 
 mu_status mu_enroll(mu_channel *channel, mu_time deadline, mu_credentials *credentials) {

@@ -45,7 +45,8 @@ MU_MUST_USE mu_status mu_connection_drain(mu_connection *connection, const char 
                                                            uint64_t total),
                                           void *context);
 
-MU_MUST_USE mu_status mu_connection_remove_member(mu_connection *connection, const char *id);
+MU_MUST_USE mu_status mu_connection_remove_member(mu_connection *connection, const char *id,
+                                                  bool force);
 
 /* Trades the token in `credentials` for a certificate, over a channel opened with them. The key is
  * made here and stays here. */

@@ -37,8 +37,9 @@ static mu_status tend(void *context) {
     mu_coordinator *coordinator = context;
     if (coordinator->options.tls_dir)
         return mu_keyring_reload(coordinator->issuer.keyring, coordinator->options.tls_dir);
-    MU_TRY(mu_issuer_renew(&coordinator->issuer, coordinator->admin.text));
-    return refresh_join_file(coordinator);
+    mu_status renewed = mu_issuer_renew(&coordinator->issuer, coordinator->admin.text);
+    MU_TRY(refresh_join_file(coordinator));
+    return renewed;
 }
 
 mu_status mu_upkeep_start(mu_coordinator *coordinator) {

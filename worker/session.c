@@ -47,6 +47,8 @@ struct mu_session {
     mu_backoff backoff;
     mu_status trouble; /* the last that was logged */
     mu_status refusal;
+    bool stopping;
+    bool asked_to_leave, released; /* in the last heartbeat, and by its reply */
     bool ending;
 };
 
@@ -71,6 +73,8 @@ static void start_over_if(mu_session *session, mu_status status) {
         session->options.info->state = MU_PB_WORKER_STATE_DISCONNECTED;
     *session->id = '\0';
     mu_channel_drop(&session->channel);
+    if (session->stopping)
+        session->backoff = (mu_backoff){0};
     after(session, mu_backoff_next(&session->backoff, mu_now()), dial_coordinator);
 }
 
@@ -96,7 +100,8 @@ static void on_heartbeat(void *context, mu_status status, const mu_pb_heartbeat_
         session->options.info->state = reply->state;
         session->round_trips[session->heartbeats++ % TIMED_HEARTBEATS] = mu_now() - session->sent;
         session->loaded |= !reply->loading;
-        after(session, mu_now() + session->interval,
+        session->released = session->asked_to_leave && !reply->needed;
+        after(session, mu_now() + (session->stopping ? HANDOVER_INTERVAL : session->interval),
               is_renewal_due(&session->options) ? renew_certificate : send_heartbeat);
         status = learn_revocations(session, reply->revocations);
     }
@@ -117,9 +122,10 @@ const mu_pb_worker_info *mu_session_describe(mu_session *session) {
 static mu_pb_heartbeat_request heartbeat_of(mu_session *session) {
     const mu_pb_worker_info *info = mu_session_describe(session);
     session->sent = mu_now();
+    session->asked_to_leave = session->stopping;
     return MU_PB(heartbeat_request, .session = session->id, .usage = info->usage,
                  .counters = info->counters, .known_revocations = session->revocations,
-                 .stopping = session->ending, .unix_ms = mu_unix_now_ms());
+                 .stopping = session->stopping, .unix_ms = mu_unix_now_ms());
 }
 
 static void send_heartbeat(mu_timer *timer) {
@@ -280,7 +286,7 @@ mu_status mu_session_refusal(const mu_session *session) {
 }
 
 mu_status mu_session_check_ready(const mu_session *session) {
-    if (session->ending)
+    if (session->stopping)
         return MU_ERROR(MU_UNAVAILABLE, "it is stopping");
     mu_pb_worker_state state = session->options.info->state;
     if (state == MU_PB_WORKER_STATE_PENDING || !*session->id)
@@ -289,38 +295,24 @@ mu_status mu_session_check_ready(const mu_session *session) {
     return session->loaded ? MU_OK : MU_ERROR(MU_UNAVAILABLE, "it is loading its experts");
 }
 
-static void halt(mu_session *session) {
-    session->ending = true;
-    mu_timer_cancel(&session->timer);
-    if (session->dial)
-        mu_dial_abandon(MU_TAKE(session->dial));
-    if (session->call)
-        mu_call_abandon(MU_TAKE(session->call));
-}
-
-static bool is_needed(mu_session *session, mu_time deadline) {
-    mu_pb_heartbeat_request heartbeat = heartbeat_of(session);
-    MU_SCOPED(mu_pb_drop) mu_pb_heartbeat_reply *reply = NULL;
-    mu_status status = mu_rpc_coordinator_heartbeat_wait(
-        session->channel, &heartbeat, MU_MIN(deadline, mu_now() + HEARTBEAT_TIMEOUT), &reply);
-    return !mu_failed(status) && !mu_failed(learn_revocations(session, reply->revocations)) &&
-           reply->needed;
-}
-
 void mu_session_hand_over(mu_session *session, mu_time deadline, const atomic_bool *hurried) {
     const mu_log *log = &session->options.log;
-    halt(session);
-    if (!*session->id || *hurried || mu_now() >= deadline || !is_needed(session, deadline))
+    session->stopping = true;
+    if (*hurried || mu_now() >= deadline || mu_failed(session->refusal) ||
+        mu_shelf_bytes(session->options.shelf) == 0)
         return;
-    mu_log_write(log, MU_LOG_INFO,
-                 "stopping once others have the experts that only this one holds");
-    do {
-        for (mu_time next = mu_now() + HANDOVER_INTERVAL; mu_now() < next;)
-            mu_engine_step(session->engine, next);
-    } while (!*hurried && mu_now() < deadline && is_needed(session, deadline));
-    if (mu_now() >= deadline)
-        mu_log_write(log, MU_LOG_WARNING,
-                     "stopping before they all have: raise --drain-timeout, or load with replicas");
+    mu_log_write(log, MU_LOG_INFO, "stopping once no expert depends on this worker alone");
+    if (mu_list_is_linked(&session->timer.link))
+        mu_timer_set(session->engine, &session->timer, 0);
+    while (!session->released && !*hurried && !mu_failed(session->refusal)) {
+        if (mu_now() >= deadline) {
+            mu_log_write(log, MU_LOG_WARNING, "stopping all the same: %s",
+                         *session->id ? "raise --drain-timeout, or load with replicas"
+                                      : "the coordinator is away");
+            return;
+        }
+        mu_engine_step(session->engine, MU_MIN(deadline, mu_now() + HANDOVER_INTERVAL));
+    }
 }
 
 static void say_farewell(mu_session *session) {
@@ -334,7 +326,12 @@ static void say_farewell(mu_session *session) {
 }
 
 void mu_session_end(mu_session *session) {
-    halt(session);
+    session->ending = true;
+    mu_timer_cancel(&session->timer);
+    if (session->dial)
+        mu_dial_abandon(session->dial);
+    if (session->call)
+        mu_call_abandon(session->call);
     mu_runner_drop(&session->runner);
     if (*session->id)
         say_farewell(session);

@@ -42,8 +42,9 @@ const mu_pb_worker_info *mu_session_describe(mu_session *session);
 /* Fails, saying why, unless the worker serves and has once had all of its share. */
 MU_MUST_USE mu_status mu_session_check_ready(const mu_session *session);
 
-/* Ends the heartbeats as they were. Then steps the engine for as long as the coordinator is moving
- * experts that only this worker holds, but not past `deadline` or once it is `hurried`. */
+/* Steps the engine until the coordinator says that no expert depends on this worker alone, or that
+ * nothing can be done. One that is away is waited for, as it may be restarting too. It gives up at
+ * `deadline`, or once it is `hurried`. */
 void mu_session_hand_over(mu_session *session, mu_time deadline, const atomic_bool *hurried);
 
 /* Tells the coordinator that the worker is leaving, stepping the engine for a moment. */

@@ -38,6 +38,15 @@ void mu_print_quoted(FILE *file, const char *text);
     .operands = (label), .operand_count = 1, .operand_values = (variable)
 #define MU_JSON_OPTION(value) MU_SWITCH_OPTION("json", value, "Print JSON.")
 
+typedef struct mu_revocation {
+    const char *id;
+    bool force;
+} mu_revocation;
+
+#define MU_FORCE_OPTION(revocation)                 \
+    MU_SWITCH_OPTION("force", &(revocation)->force, \
+                     "Even if no list has this id, as after a restore.")
+
 int mu_backup_main(char **argv);
 int mu_bench_main(char **argv);
 int mu_dev_main(char **argv);

@@ -44,14 +44,21 @@ static int act_on_id(const char *name, const char *summary, char **argv,
         (mu_command_line){.name = name, .summary = summary, MU_OPERAND("ID", &id)}, argv, act, &id);
 }
 
-static mu_status remove_member(mu_connection *connection, const void *id) {
-    return mu_connection_remove_member(connection, *(char *const *)id);
+static mu_status remove_member(mu_connection *connection, const void *settings) {
+    const mu_revocation *wish = settings;
+    return mu_connection_remove_member(connection, wish->id, wish->force);
 }
 
 static int remove_member_main(char **argv) {
-    return act_on_id("muster member remove",
-                     "Shuts a member out for good, and ends its calls, on the workers too.", argv,
-                     remove_member);
+    mu_revocation wish = {0};
+    const mu_option flags[] = {MU_FORCE_OPTION(&wish)};
+    mu_command_line line = {
+        .name = "muster member remove",
+        .summary = "Shuts a member out for good, and ends its calls, on the workers too.",
+        MU_OPERAND("ID", &wish.id),
+        MU_FLAGS(flags),
+    };
+    return mu_command_run(line, argv, remove_member, &wish);
 }
 
 int mu_member_main(char **argv) {
@@ -117,7 +124,7 @@ static mu_status remove_worker(mu_connection *connection, const void *context) {
     /* One that never said Hello is still a member. */
     return mu_failed(drained) && drained.code != MU_NOT_FOUND
                ? drained
-               : remove_member(connection, &wish->id);
+               : mu_connection_remove_member(connection, wish->id, false);
 }
 
 static int remove_worker_main(char **argv) {

@@ -121,22 +121,26 @@ static int list_main(char **argv) {
     return mu_command_run(line, argv, list, &json);
 }
 
-static mu_status revoke_token(mu_connection *connection, const void *id) {
+static mu_status revoke_token(mu_connection *connection, const void *settings) {
+    const mu_revocation *wish = settings;
     MU_SCOPED(mu_pb_drop) mu_pb_revoke_token_reply *reply = NULL;
     return mu_rpc_coordinator_revoke_token_wait(
-        connection->channel, &MU_PB(revoke_token_request, .id = *(char *const *)id),
+        connection->channel,
+        &MU_PB(revoke_token_request, .id = (char *)wish->id, .force = wish->force),
         mu_connection_deadline(connection), &reply);
 }
 
 static int revoke_main(char **argv) {
-    const char *id = NULL;
+    mu_revocation wish = {0};
+    const mu_option flags[] = {MU_FORCE_OPTION(&wish)};
     mu_command_line line = {
         .name = "muster token revoke",
         .summary = "Makes a token useless, and ends the calls that present it. Members that joined "
                    "with it stay: see 'muster member'.",
-        MU_OPERAND("ID", &id),
+        MU_OPERAND("ID", &wish.id),
+        MU_FLAGS(flags),
     };
-    return mu_command_run(line, argv, revoke_token, &id);
+    return mu_command_run(line, argv, revoke_token, &wish);
 }
 
 int mu_token_main(char **argv) {

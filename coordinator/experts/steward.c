@@ -209,12 +209,15 @@ static mu_duties assess(void *context, mu_roster_entry *worker) {
     mu_duties duties = {0};
     MU_LIST_EACH (at, &self->experts->registry->models) {
         const mu_stake *stake = mu_ledger_find(&MU_OWNER(at, mu_placed, link)->ledger, worker->id);
-        duties.loading |= stake && stake->sums.awaited > 0;
+        /* One that has just arrived has no share until the next plan. */
+        duties.loading |=
+            mu_list_is_linked(&self->planning.link) || (stake && stake->sums.awaited > 0);
     }
     if (!presence->stopping)
         return duties;
     if (!presence->handing_over && reliance_on(self->experts, worker) != MU_RELIANCE_NONE) {
         presence->handing_over = true;
+        mu_timer_cancel(&self->planning);
         plan_all(&self->planning);
     }
     duties.needed = reliance_on(self->experts, worker) == MU_RELIANCE_PASSING;

@@ -44,12 +44,22 @@ static mu_status enroll(void *context, mu_request *request, const mu_pb_enroll_r
         &MU_PB(enroll_reply, .member = &member, .certificate = certificate).base);
 }
 
+/* There is no list of those whom an operator's CA has certified. */
+static bool may_be_member(const mu_members *members, const char *id) {
+    return !members->issuer->authority || mu_store_get(members->store, MU_TABLE_MEMBERS, id) ||
+           mu_roster_find(members->roster, id) ||
+           mu_text_equal(id, members->issuer->credentials.identity.id);
+}
+
 static mu_status renew(void *context, mu_request *request, const mu_pb_renew_request *message) {
     const mu_members *members = context;
     const mu_identity *caller = mu_request_identity(request);
     /* Otherwise a token's id would live on in certificates that no list of members shows. */
     if (mu_request_has_token(request))
         return MU_ERROR(MU_PERMISSION_DENIED, "Renew needs a certificate, not a token");
+    if (!may_be_member(members, caller->id))
+        return MU_ERROR(MU_FAILED_PRECONDITION,
+                        "%s is newer than the backup that was restored: log in again", caller->id);
     const mu_roster_entry *worker = mu_roster_find(members->roster, caller->id);
     MU_SCOPED(mu_free_drop) char *certificate = NULL;
     MU_TRY(
@@ -137,35 +147,34 @@ static mu_status shut_out(const mu_members *members, char *id, mu_request *reque
     return mu_cry_revocation(members, id, changes, MU_COUNT(changes), request, reply);
 }
 
-static mu_status revoke_token(void *context, mu_request *request,
-                              const mu_pb_revoke_token_request *message) {
-    const mu_members *members = context;
-    if (!mu_store_get(members->store, MU_TABLE_TOKENS, message->id))
-        return MU_ERROR(MU_NOT_FOUND, "there is no token '%.64s'; see 'muster token list'",
-                        message->id);
-    return shut_out(members, message->id, request, &MU_PB(revoke_token_reply).base);
-}
-
-static mu_status check_member(const mu_members *members, const char *id) {
+static mu_status check_revocable(const mu_members *members, const mu_request *request,
+                                 const char *id) {
+    if (mu_text_equal(id, mu_request_identity(request)->id))
+        return MU_ERROR(MU_FAILED_PRECONDITION, "an admin cannot remove itself: log in as another");
     /* Every worker would refuse the coordinator, for good. */
     if (mu_text_equal(id, members->issuer->credentials.identity.id))
         return MU_ERROR(MU_FAILED_PRECONDITION, "'%s' is the coordinator itself", id);
-    /* There is no list of those whom an operator's CA has certified. */
-    if (!members->issuer->authority)
-        return mu_id_check(id);
-    if (!mu_store_get(members->store, MU_TABLE_MEMBERS, id) &&
-        !mu_roster_find(members->roster, id) && !mu_gate_is_revoked(members->gate, id))
-        return MU_ERROR(MU_NOT_FOUND, "there is no member '%.64s'; see 'muster member list'", id);
-    return MU_OK;
+    return mu_id_check(id);
+}
+
+static mu_status revoke_token(void *context, mu_request *request,
+                              const mu_pb_revoke_token_request *message) {
+    const mu_members *members = context;
+    if (message->force)
+        MU_TRY(check_revocable(members, request, message->id));
+    else if (!mu_store_get(members->store, MU_TABLE_TOKENS, message->id))
+        return MU_ERROR(MU_NOT_FOUND, "there is no token '%.64s'; see 'muster token list'",
+                        message->id);
+    return shut_out(members, message->id, request, &MU_PB(revoke_token_reply).base);
 }
 
 static mu_status remove_member(void *context, mu_request *request,
                                const mu_pb_remove_member_request *message) {
     const mu_members *members = context;
     const char *id = message->id;
-    if (mu_text_equal(id, mu_request_identity(request)->id))
-        return MU_ERROR(MU_FAILED_PRECONDITION, "an admin cannot remove itself: log in as another");
-    MU_TRY(check_member(members, id));
+    if (!message->force && !may_be_member(members, id) && !mu_gate_is_revoked(members->gate, id))
+        return MU_ERROR(MU_NOT_FOUND, "there is no member '%.64s'; see 'muster member list'", id);
+    MU_TRY(check_revocable(members, request, id));
     return shut_out(members, message->id, request, &MU_PB(remove_member_reply).base);
 }
 

@@ -139,18 +139,24 @@ static mu_status renew_admin(const mu_issuer *issuer, const char *folder) {
     if (!mu_credentials_exist(folder))
         return MU_OK;
     MU_TRY(mu_credentials_load(folder, &old));
+    if (mu_unix_now() < old.renewal_due)
+        return MU_OK;
     admin.identity = old.identity;
     admin.key = MU_TAKE(old.key);
     MU_TRY(complete(issuer, NULL, &admin));
     return mu_file_replace(folder, MU_CERTIFICATE_FILE, admin.certificate);
 }
 
-mu_status mu_issuer_renew(const mu_issuer *issuer, const char *folder) {
+static mu_status renew_self(const mu_issuer *issuer) {
     if (mu_unix_now() < mu_keyring_renewal_due(issuer->keyring))
         return MU_OK;
     MU_SCOPED(mu_credentials_clear) mu_credentials fresh = {0};
     MU_TRY(certify_self(issuer, &fresh));
-    MU_TRY(mu_keyring_replace(issuer->keyring, fresh.certificate, fresh.key));
+    return mu_keyring_replace(issuer->keyring, fresh.certificate, fresh.key);
+}
+
+mu_status mu_issuer_renew(const mu_issuer *issuer, const char *folder) {
+    MU_TRY(renew_self(issuer));
     return mu_within(renew_admin(issuer, folder), "cannot renew the first admin's certificate");
 }
 

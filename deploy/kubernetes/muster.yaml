@@ -47,7 +47,6 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: muster

@@ -24,11 +24,11 @@ groups:
           summary: "{{ $labels.model }} lacks replicas. muster doctor says why."
 
       - alert: MusterWorkerDown
-        expr: sum without (state) (muster_worker_state{state=~"dead|pending"}) == 1
+        expr: sum without (state) (muster_worker_state{state=~"dead|disconnected|pending"}) == 1
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Worker {{ $labels.worker }} is silent or cannot be reached."
+          summary: "Worker {{ $labels.worker }} is away or cannot be reached. If it is gone for good, remove it."
 
       - alert: MusterExecFailing
         expr: rate(muster_worker_exec_failures_total[5m]) / rate(muster_worker_exec_calls_total[5m]) > 0.1

@@ -6,6 +6,11 @@ from checkpoints import Checkpoint
 from harness import Cluster
 
 
+def pytest_itemcollected(item):
+    if not item.get_closest_marker("heavy"):
+        item.add_marker("sanitized")
+
+
 @pytest.fixture
 def models(tmp_path):
     """The --model-dir of every cluster that `start` starts."""

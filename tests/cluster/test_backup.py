@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import muster
-from callers import login, member_id
+from callers import claims_of, login, member_id, refusal
 from harness import BIN, PATIENCE, run, wait_until
 from raw import assert_serves
 
@@ -74,6 +74,25 @@ def test_a_cluster_whose_state_was_lost_comes_back_whole(start, checkpoint, tmp_
     assert "revoked" in cluster.muster("status", "--credentials", removed, check=False).stderr
     with muster.connect(credentials=cluster.credentials) as admin:
         assert (train(admin, lambda: 0).weights["w"] == -3).all()
+
+
+def test_what_is_newer_than_a_restored_backup_can_still_be_shut_out(start, tmp_path):
+    cluster = start()
+    path = back_up(cluster, tmp_path / "backup")
+    token, folder = cluster.token("admin"), login(cluster, tmp_path / "login", "admin")
+    cluster.coordinator.stop()
+    shutil.rmtree(cluster.coordinator.state)
+    assert restore(cluster, path, cluster.coordinator.state).returncode == 0
+    cluster.restart_coordinator()
+    assert "log in again" in str(refusal(cluster, cluster.coordinator, folder, "Renew"))
+    for source, words in (
+        (token, ["token", "revoke", claims_of(token).id]),
+        (folder, ["member", "remove", member_id(folder)]),
+    ):
+        assert "there is no" in cluster.muster(*words, check=False).stderr
+        assert "itself" in cluster.muster(*words[:2], "coordinator", "--force", check=False).stderr
+        cluster.muster(*words, "--force")
+        assert "revoked" in str(refusal(cluster, cluster.coordinator, source, "Status"))
 
 
 def test_a_backup_amid_checkpoints_that_come_and_go_has_a_whole_one(start, tmp_path):

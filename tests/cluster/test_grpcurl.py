@@ -12,6 +12,8 @@ from callers import login, member_id, tool
 from checkpoints import Checkpoint
 from harness import PATIENCE, ROOT, Cluster
 
+pytestmark = pytest.mark.heavy
+
 REFLECTION = {"grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection"}
 HEALTH = "grpc.health.v1.Health"
 

@@ -17,6 +17,8 @@ from namespaces import Host, Network
 
 EXEC = """
 import json, sys, muster, numpy
+
+pytestmark = pytest.mark.heavy
 rows, pairs = json.load(sys.stdin)
 output = muster.connect().model("tiny").exec(1, numpy.array(rows, numpy.float32), pairs)
 print(json.dumps(output.tolist()))

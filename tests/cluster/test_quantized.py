@@ -11,6 +11,8 @@ import muster
 from ggufs import SCALES, TYPES, dequantized, exact_experts, random_layer, write_gguf
 from harness import Cluster
 
+pytestmark = pytest.mark.heavy
+
 FLOATS = ["F32", "F16", "BF16"]
 QUANTIZED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4"]
 LONG = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]

@@ -9,7 +9,7 @@ from raw import assert_serves
 from serving import Ranks, Traffic, await_shares, holdings, restart
 
 HTTP = ["--http", ":0"]
-HANDING_OVER = "stopping once others have"
+HANDING_OVER = "stopping once no expert depends"
 
 
 @pytest.mark.parametrize("replicas", [1, 2])
@@ -41,13 +41,24 @@ def test_a_worker_hands_over_its_only_copies_and_takes_a_share_again(start, chec
     await_shares(cluster, dict.fromkeys(cluster.workers, 4))
 
 
+def test_a_worker_that_stops_while_the_coordinator_restarts_still_hands_over(start, checkpoint):
+    cluster = start(2, coordinator_flags=["--heartbeat-timeout", "1m"])
+    cluster.muster("model", "load", "tiny")
+    leaving, staying = cluster.workers
+    cluster.coordinator.stop()
+    leaving.process.terminate()
+    wait_until(lambda: "trying again" in leaving.log, "it has missed the coordinator")
+    cluster.restart_coordinator()
+    assert leaving.process.wait(PATIENCE) == 0
+    assert len(holdings(cluster, staying)) == 8
+
+
 def test_with_replicas_a_stop_moves_nothing_until_a_last_copy_would_go(start, checkpoint):
     cluster = start(3, coordinator_flags=["--heartbeat-timeout", "1m"])
     cluster.muster("model", "load", "tiny", "--replicas", 2)
     first, second, last = cluster.workers
     before = holdings(cluster, last)
     first.stop()
-    assert HANDING_OVER not in first.log
     assert holdings(cluster, last) == before
     second.stop()
     assert len(holdings(cluster, last)) == 8

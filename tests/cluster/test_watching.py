@@ -118,6 +118,15 @@ def test_a_worker_that_cannot_load_its_share_is_not_ready(start, checkpoint):
     wait_until(lambda: "loading its experts" in worker.get("/readyz")[1], "it says why")
 
 
+def test_a_new_worker_is_ready_only_once_it_has_its_share(start, checkpoint):
+    cluster = start(1)
+    cluster.muster("model", "load", "tiny")
+    worker = cluster.add_worker(*HTTP, wait=False)
+    while worker.get("/readyz")[0] != 200:
+        assert worker.process.poll() is None
+    assert metrics_of(worker)["muster_expert_bytes",] > 0
+
+
 @pytest.mark.parametrize("program", ["muster-coordinator", "muster-worker"])
 def test_a_bad_http_address_is_refused_at_the_start(busy, tmp_path, program):
     place = ["--state-dir", tmp_path, "--listen", "127.0.0.1:0"]

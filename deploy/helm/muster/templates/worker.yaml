@@ -96,6 +96,5 @@ kind: PodDisruptionBudget
 metadata: {{- include "muster.metadata" (list . "worker") | nindent 2 }}
 spec:
   maxUnavailable: {{ $own.maxUnavailable }}
-  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{- include "muster.componentSelector" (list . "worker") | nindent 6 }}
