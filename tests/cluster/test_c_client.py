@@ -1,6 +1,7 @@
 """libmuster, from C programs."""
 
 import contextlib
+import signal
 import subprocess
 
 import numpy as np
@@ -67,7 +68,7 @@ def test_it_outlives_bad_input_a_freeze_and_a_move(cluster, checkpoint, path):
         worker.thaw()
         assert_right(call, checkpoint)
 
-        worker.stop()
+        worker.stop(signal.SIGINT)  # which hands nothing over
         code, message = call(0, range(4))
         assert code == "UNAVAILABLE"
         assert worker.id in message

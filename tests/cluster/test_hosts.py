@@ -15,10 +15,10 @@ from checkpoints import Checkpoint
 from harness import PATIENCE, wait_until
 from namespaces import Host, Network
 
+pytestmark = pytest.mark.heavy
+
 EXEC = """
 import json, sys, muster, numpy
-
-pytestmark = pytest.mark.heavy
 rows, pairs = json.load(sys.stdin)
 output = muster.connect().model("tiny").exec(1, numpy.array(rows, numpy.float32), pairs)
 print(json.dumps(output.tolist()))
