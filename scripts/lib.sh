@@ -16,7 +16,8 @@ declare -rA packages=(
         dataset-fashion-mnist clang libfaketime chromium chromium-driver fonts-dejavu-core
         man-db systemd"
     [package]="dpkg-dev file"
-    [containers]="podman buildah runc netavark aardvark-dns iptables mmdebstrap"
+    [containers]="podman buildah runc netavark aardvark-dns iptables mmdebstrap
+        containerd containernetworking-plugins dnsmasq-base conntrack"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev"
     [go]="golang-go"

@@ -1,15 +1,18 @@
-"""A real kube-apiserver and its etcd, in a network namespace. Nothing runs the pods."""
+"""Real parts of Kubernetes, on a host made of namespaces."""
 
 import json
 import subprocess
 
 from callers import tool
 from harness import PATIENCE, ROOT, wait_until
+from namespaces import TOOLS
 
 PORT = 6443
 
 
 class ApiServer:
+    """With its etcd. Nothing runs the pods."""
+
     def __init__(self, host):
         self.host = host
         home = host.home
@@ -25,6 +28,7 @@ class ApiServer:
             f"--cert-dir={self.ca.parent}",
             f"--token-auth-file={home / 'tokens.csv'}",
             "--authorization-mode=RBAC",
+            "--kubelet-preferred-address-types=InternalIP",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--service-account-issuer=https://kubernetes.default.svc",
             f"--service-account-key-file={home / 'accounts.key'}",
@@ -46,7 +50,9 @@ class ApiServer:
 
     def spawn(self, program, *flags):
         with (self.host.home / f"{program}.log").open("w") as log:
-            self.host.spawn(tool(program), *flags, stdout=log, stderr=log)
+            self.host.spawn(
+                tool(program), *flags, env={"PATH": TOOLS["PATH"]}, stdout=log, stderr=log
+            )
 
     def run(self, program, *arguments, **options):
         return subprocess.run(

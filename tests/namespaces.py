@@ -45,12 +45,12 @@ def find_privilege():
 
 
 class Network(contextlib.ExitStack):
-    """Its hosts and their daemons end with it."""
+    """Its hosts and their daemons end with it. Only `as_root` can they run containers."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, as_root=False):
         super().__init__()
         self.folder = folder
-        making, self.entering = find_privilege()
+        making, self.entering = ([], []) if as_root else find_privilege()
         self.switch = Namespace(["unshare", *making], self.entering)
         self.callback(self.switch.close)
         self.switch.shell("ip link add name br0 up type bridge")

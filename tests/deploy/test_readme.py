@@ -20,10 +20,10 @@ from pages import blocks, command, commands
 ELSEWHERE = {
     "scripts/demo": ".ci/run",
     "scripts/test": ".ci/run",
-    "scripts/package": "the image's build",
+    "scripts/package": "scripts/test-deploy, in the image's build",
     "scripts/build-llama": "scripts/test, which builds the same source unoptimised",
     "pip install": "scripts/test, which installs that extra",
-    "docker compose": "test_compose.py",
+    "docker compose": "scripts/test-deploy",
     "helm install": "test_chart.py",
 }
 
