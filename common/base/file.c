@@ -90,6 +90,12 @@ mu_status mu_folder_sync(const char *path) {
     return MU_OK;
 }
 
+mu_status mu_folder_sync_parent(const char *path) {
+    mu_path copy;
+    MU_TRY(mu_path_format(&copy, "%s", path));
+    return mu_folder_sync(dirname(copy.text));
+}
+
 mu_status mu_file_replace(const char *folder, const char *name, const char *text) {
     return mu_file_replace_bytes(folder, name, text, strlen(text));
 }
@@ -147,9 +153,7 @@ mu_status mu_file_draft_publish(mu_file_draft *draft) {
     if (fsync(draft->fd) != 0 || !give_name(draft))
         return errno == EEXIST ? already_there(draft->path)
                                : MU_ERRNO(errno, "cannot write %s", draft->path);
-    mu_path name;
-    MU_TRY(mu_path_format(&name, "%s", draft->path));
-    return mu_folder_sync(dirname(name.text));
+    return mu_folder_sync_parent(draft->path);
 }
 
 void mu_file_draft_close(mu_file_draft *draft) {
@@ -161,13 +165,14 @@ void mu_file_draft_close(mu_file_draft *draft) {
 static mu_status create_one_folder(const mu_path *path) {
     if (mu_path_is_folder(path->text))
         return MU_OK;
-    if (mkdir(path->text, 0700) != 0) {
-        int failure = errno;
-        if (!mu_path_is_folder(path->text))
-            return MU_ERRNO(failure, "cannot make the folder %s", path->text);
-    }
-    mu_path parent = *path;
-    return mu_folder_sync(dirname(parent.text));
+    int failure = mkdir(path->text, 0700) == 0 ? 0 : errno;
+    if (failure && !mu_path_is_folder(path->text))
+        return MU_ERRNO(failure, "cannot make the folder %s", path->text);
+    mu_status flushed = mu_folder_sync_parent(path->text);
+    /* Or the next try would find it there, and take it to be safe. */
+    if (mu_failed(flushed) && !failure)
+        rmdir(path->text);
+    return flushed;
 }
 
 mu_status mu_folder_create(const char *path) {

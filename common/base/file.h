@@ -46,8 +46,9 @@ void mu_file_draft_close(mu_file_draft *draft);
 /* Writes exactly `size` bytes. The message lacks the path. */
 MU_MUST_USE mu_status mu_file_write_at(int fd, uint64_t offset, size_t size, const void *bytes);
 
-/* Makes the names in a folder survive a power loss. */
+/* Makes the names in a folder survive a power loss; or those in the one that holds `path`. */
 MU_MUST_USE mu_status mu_folder_sync(const char *path);
+MU_MUST_USE mu_status mu_folder_sync_parent(const char *path);
 
 /* Makes a folder and its missing parents, open to their owner only. */
 MU_MUST_USE mu_status mu_folder_create(const char *path);

@@ -5,6 +5,7 @@
 #include <sqlite3.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/text.h"
 
 enum {
@@ -93,6 +94,8 @@ mu_status mu_database_open(const char *path, mu_database **out) {
     MU_TRY(execute(database, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL"));
     if (version < SCHEMA_VERSION)
         MU_TRY(upgrade_schema(database));
+    /* SQLite flushes the names of the file and its log too, but goes on if that fails. */
+    MU_TRY(mu_folder_sync_parent(path));
     *out = MU_TAKE(database);
     return MU_OK;
 }
