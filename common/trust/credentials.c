@@ -1,5 +1,7 @@
 #include "trust/credentials.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -10,6 +12,7 @@
 #include "trust/token.h"
 
 #define FILE_LIMIT MU_MIB
+#define STAGED ".staged"
 
 void mu_credentials_clear(mu_credentials *credentials) {
     free(credentials->ca);
@@ -57,12 +60,37 @@ static bool has_file(const char *folder, const char *name, mu_path *path) {
     return !mu_failed(mu_path_format(path, "%s/%s", folder, name)) && mu_path_exists(path->text);
 }
 
+static mu_status move_into_place(const char *folder, const char *name) {
+    mu_path staged;
+    mu_path path;
+    MU_TRY(mu_path_format(&staged, "%s/%s" STAGED, folder, name));
+    MU_TRY(mu_path_format(&path, "%s/%s", folder, name));
+    if (rename(staged.text, path.text) != 0 && errno != ENOENT)
+        return MU_ERRNO(errno, "cannot write %s", path.text);
+    return MU_OK;
+}
+
+/* The files are of no use unless they match, so all are staged before any is replaced. A staged
+ * certificate shows that they have been, and whoever finds one finishes the save. */
+static mu_status finish_saving(const char *folder) {
+    if (!has_file(folder, MU_CERTIFICATE_FILE STAGED, &(mu_path){0}))
+        return MU_OK;
+    MU_TRY(mu_folder_sync(folder));
+    MU_TRY(move_into_place(folder, MU_ADDRESS_FILE));
+    MU_TRY(move_into_place(folder, MU_CA_FILE));
+    MU_TRY(move_into_place(folder, MU_KEY_FILE));
+    MU_TRY(mu_folder_sync(folder));
+    MU_TRY(move_into_place(folder, MU_CERTIFICATE_FILE));
+    return mu_folder_sync(folder);
+}
+
 bool mu_credentials_exist(const char *folder) {
     mu_path path;
     return has_file(folder, MU_CERTIFICATE_FILE, &path);
 }
 
 mu_status mu_credentials_load(const char *folder, mu_credentials *out) {
+    MU_TRY(finish_saving(folder));
     MU_TRY(mu_pem_read(folder, MU_CA_FILE, &out->ca));
     MU_TRY(mu_pem_read(folder, MU_CERTIFICATE_FILE, &out->certificate));
     MU_TRY(mu_pem_read(folder, MU_KEY_FILE, &out->key));
@@ -108,15 +136,28 @@ mu_status mu_credentials_replace(mu_credentials *credentials, const char *certif
     return MU_OK;
 }
 
+static bool holds(const char *folder, const char *name, const char *pem) {
+    MU_SCOPED(mu_free_drop) char *present = NULL;
+    return !mu_failed(mu_pem_read(folder, name, &present)) && mu_text_equal(present, pem);
+}
+
 mu_status mu_credentials_save(const mu_credentials *credentials, const char *folder) {
     char addresses[MU_MAX_TOKEN_BYTES] = "";
     for (size_t i = 0; i < credentials->addresses.count; i++)
         mu_text_append(addresses, sizeof addresses, "%s\n", credentials->addresses.items[i]);
     MU_TRY(mu_folder_create(folder));
-    MU_TRY(mu_file_replace(folder, MU_ADDRESS_FILE, addresses));
-    MU_TRY(mu_file_replace(folder, MU_CA_FILE, credentials->ca));
-    MU_TRY(mu_file_replace(folder, MU_KEY_FILE, credentials->key));
-    return mu_file_replace(folder, MU_CERTIFICATE_FILE, credentials->certificate);
+    MU_TRY(finish_saving(folder));
+    /* A renewal needs no staging, which would get in the way of those who only read. */
+    if (holds(folder, MU_CA_FILE, credentials->ca) &&
+        holds(folder, MU_KEY_FILE, credentials->key)) {
+        MU_TRY(mu_file_replace(folder, MU_ADDRESS_FILE, addresses));
+        return mu_file_replace(folder, MU_CERTIFICATE_FILE, credentials->certificate);
+    }
+    MU_TRY(mu_file_replace(folder, MU_ADDRESS_FILE STAGED, addresses));
+    MU_TRY(mu_file_replace(folder, MU_CA_FILE STAGED, credentials->ca));
+    MU_TRY(mu_file_replace(folder, MU_KEY_FILE STAGED, credentials->key));
+    MU_TRY(mu_file_replace(folder, MU_CERTIFICATE_FILE STAGED, credentials->certificate));
+    return finish_saving(folder);
 }
 
 bool mu_credentials_share_cluster(const mu_credentials *a, const mu_credentials *b) {

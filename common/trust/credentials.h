@@ -44,7 +44,8 @@ MU_MUST_USE mu_status mu_credentials_verify(mu_credentials *credentials);
 MU_MUST_USE mu_status mu_credentials_replace(mu_credentials *credentials, const char *certificate,
                                              const char *key);
 
-/* Writes the files for their owner alone, and the certificate last. */
+/* Writes the files for their owner alone. After a failure or a crash, a load finds all of the old
+ * ones or all of the new. */
 MU_MUST_USE mu_status mu_credentials_save(const mu_credentials *credentials, const char *folder);
 
 /* Whether both trust the same first CA. */

@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import contextlib
 import ipaddress
 import os
 import re
@@ -107,8 +108,17 @@ def from_token(source: StrPath) -> Credentials:
     return Credentials(ca.encode(), addresses, token=text)
 
 
+def _finish_saving(folder: Path) -> None:
+    """A staged certificate is left by a login that was cut short after it had written all."""
+    if os.path.exists(folder / "cert.pem.staged"):
+        for name in ("address", "ca.pem", "key.pem", "cert.pem"):
+            with contextlib.suppress(OSError):
+                os.replace(folder / f"{name}.staged", folder / name)
+
+
 def from_folder(source: StrPath) -> Credentials:
     folder = Path(source).expanduser()
+    _finish_saving(folder)
     ca, certificate, key = (
         _read_text(folder / name).encode("ascii", "replace") + b"\n"
         for name in ("ca.pem", "cert.pem", "key.pem")

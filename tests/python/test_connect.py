@@ -175,3 +175,11 @@ def test_an_error_carries_the_servers_code_and_message(cluster):
     for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
         assert error.code is grpc.StatusCode.NOT_FOUND
         assert "absent" in error.message
+
+
+def test_a_login_that_was_cut_short_is_finished(credentials):
+    for name in ("key.pem", "cert.pem"):
+        (credentials / name).rename(credentials / f"{name}.staged")
+        (credentials / name).write_text("the last login's")
+    assert is_admin(credentials=credentials)
+    assert not list(credentials.glob("*.staged"))
