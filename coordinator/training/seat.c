@@ -95,10 +95,14 @@ static mu_status admit(mu_seat *seat, mu_run *run, const mu_identity *caller,
     return mu_crew_join(&run->course.crew, caller, wish, mu_now(), &seat->trainer);
 }
 
-/* The same process has found its old connection dead, or another has taken its name. */
-static void unseat(mu_seat *former) {
-    mu_status reason = MU_ERROR(MU_FAILED_PRECONDITION, "another trainer has joined as '%s'",
-                                former->trainer->name);
+/* Another process has taken its name, or the same has found its old connection dead. That is no
+ * final word: a join that it gave up on may have been held up, and have overtaken its next. */
+static void unseat(mu_seat *former, uint64_t client) {
+    const char *name = former->trainer->name;
+    mu_status reason =
+        former->client == client
+            ? MU_ERROR(MU_UNAVAILABLE, "trainer '%s' has joined on another connection", name)
+            : MU_ERROR(MU_FAILED_PRECONDITION, "another trainer has joined as '%s'", name);
     vacate(former);
     former->end(former, reason);
 }
@@ -120,10 +124,11 @@ mu_status mu_seat_take(mu_seat *seat, mu_run *run, const mu_identity *caller,
     mu_trainer_entry *trainer = seat->trainer;
     bool arrived = !trainer->seat;
     if (trainer->seat)
-        unseat(trainer->seat);
+        unseat(trainer->seat, wish->client);
     trainer->seat = seat;
     trainer->heartless = seat->heartless;
     seat->run = run;
+    seat->client = wish->client;
     mu_list_append(&run->seats, &seat->link);
     mu_log_write(run->log, MU_LOG_INFO, "trainer '%s' has joined run '%s' with shard %" PRIu32,
                  trainer->name, run->settings.name, trainer->shard);

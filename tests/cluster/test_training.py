@@ -118,8 +118,21 @@ def test_a_push_counts_only_whole_and_only_once(scene):
     assert again.push(ones, id=77, parts=[0]).repeated
     assert (again.pull() == -1).all()
     assert here.run.status()["step"] == 1
-    with fails("FAILED_PRECONDITION", "another trainer has joined as 'a'"):
-        next(a.stream)
+
+
+@pytest.mark.parametrize(
+    ("client", "code", "cause"),
+    [
+        (1, "UNAVAILABLE", "'a' has joined on another connection"),
+        (2, "FAILED_PRECONDITION", "another trainer has joined as 'a'"),
+    ],
+)
+def test_a_later_join_is_final_only_if_it_is_another_process(scene, client, code, cause):
+    here = scene()
+    first = here.seat("a", client=1)
+    here.seat("a", client=client)
+    with fails(code, cause):
+        next(first.stream)
 
 
 def test_the_bits_depend_on_neither_arrival_nor_where_pushes_waited(scene):
