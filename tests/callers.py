@@ -32,6 +32,13 @@ def tool(name):
     return shutil.which(name, path=":".join(map(str, folders))) or lacking(name)
 
 
+def shifted_clock(seconds):
+    """The variables that move a program's calendar clock."""
+    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+    preload = str(library or lacking("faketime"))
+    return {"LD_PRELOAD": preload, "DONT_FAKE_MONOTONIC": "1", "FAKETIME": f"{seconds:+.0f}"}
+
+
 def login(cluster, folder, role, *flags):
     """Makes a new member, and returns the folder of its credentials."""
     cluster.muster("login", cluster.token(role, *flags), "--out", folder)

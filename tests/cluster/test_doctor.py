@@ -1,11 +1,10 @@
 """`muster doctor`, on clusters that really have each trouble."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from callers import call, lacking, login
+from callers import call, login, shifted_clock
 from harness import free_port, wait_until
 from relay import Relay
 
@@ -67,11 +66,9 @@ def test_a_name_that_the_certificate_lacks_is_found_and_san_mends_it(start):
 @pytest.mark.heavy
 def test_clocks_that_differ_are_found(start):
     cluster = start()
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    skewed = {"LD_PRELOAD": str(library or lacking("faketime")), "DONT_FAKE_MONOTONIC": "1"}
-    cluster.base_env |= skewed | {"FAKETIME": "+90"}
+    cluster.base_env |= shifted_clock(90)
     worker = cluster.add_worker()
-    found = findings(cluster, env=cluster.env | {"FAKETIME": "-600"})
+    found = findings(cluster, env=cluster.env | shifted_clock(-600))
     assert but_links(found) == {("clock", worker.id), ("clock", "this machine")}
     assert "90 s ahead of" in found["clock", worker.id]["trouble"]
     assert "600 s behind" in found["clock", "this machine"]["trouble"]
