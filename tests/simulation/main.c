@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -63,6 +64,8 @@ static bool play(uint64_t seed, bool verbose, uint64_t *digest) {
     int status = 0;
     SIM_CHECK(child > 0 && waitpid(child, &status, 0) == child, "cannot fork");
     SIM_MUST(mu_folder_remove(folder.text));
+    if (WIFSIGNALED(status))
+        fprintf(stderr, "it has crashed, with SIG%s\n", sigabbrev_np(WTERMSIG(status)));
     return status == 0;
 }
 
