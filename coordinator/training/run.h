@@ -27,8 +27,9 @@ typedef struct mu_keeper {
     mu_training_state writing, next;
     mu_status taken; /* whether `next` is whole */
     mu_path written; /* the chore's */
-    uint64_t asked;  /* requests so far, of which the next three are numbers too */
+    uint64_t asked;  /* requests so far, of which the next four are numbers too */
     uint64_t in_next, in_writing, answered;
+    uint64_t first;    /* for the weights that a trainer gave, or 0 */
     mu_status outcome; /* of the one answered */
     bool dirty;        /* the state has changed since its last snapshot, or that was not written */
     mu_path last;

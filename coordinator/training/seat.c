@@ -176,7 +176,7 @@ static mu_status give_weights(mu_run *run, mu_layout *layout, mu_parts *weights)
     mu_training_state state = {.weights = *weights};
     MU_TRY(mu_run_install(run, layout, &state));
     *weights = (mu_parts){0};
-    mu_keeper_ask(run);
+    run->keeper.first = mu_keeper_ask(run);
     return MU_OK;
 }
 

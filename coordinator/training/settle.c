@@ -127,10 +127,13 @@ static mu_time proceed(mu_run *run, mu_time now) {
     else if (!course->stepping)
         mu_keeper_advance(run);
     log_state(run);
+    /* Until its first weights are saved, a crash would have it ask a trainer for them again, so no
+     * trainer may have moved on from them. */
+    bool held = run->held || run->keeper.answered < run->keeper.first;
     /* Pulls go first, or the steps of an asynchronous run could starve them. */
-    if (!run->held)
+    if (!held)
         mu_seats_assign(run);
-    if (!run->held && run->readers == 0)
+    if (!held && run->readers == 0)
         step_if_due(run);
     return MU_MIN(run->next_death, deadline);
 }

@@ -54,7 +54,7 @@ static void check_weights(const float *weights, const mu_assignment *assignment)
               "the weights of step %u have had %g steps", (unsigned)assignment->step, sum);
 }
 
-static bool push(mu_trainer *trainer, unsigned starts) {
+static bool push(mu_trainer *trainer, unsigned starts, unsigned failures) {
     SIM_CHECK(push_count < MAX_PUSHES, "too many pushes have been made");
     size_t number = push_count++;
     float gradient[MAX_PUSHES] = {0};
@@ -63,24 +63,25 @@ static bool push(mu_trainer *trainer, unsigned starts) {
     mu_trainer_report report = {.size = sizeof report, .samples = 1};
     pushes[number].starts = starts;
     if (!SIM_CALL(mu_trainer_push(trainer, (const void *[]){gradient}, &report, &counted),
-                  TRAINER_TIMEOUT + SIM_MARGIN, SIM_UNREACHED))
+                  TRAINER_TIMEOUT + SIM_MARGIN, failures))
         return false;
     pushes[number].told = counted ? COUNTED : REFUSED;
     return true;
 }
 
-static bool take_turn(mu_trainer *trainer, const float *weights) {
+static bool take_turn(mu_trainer *trainer, const float *weights, unsigned failures) {
     unsigned starts = sim_coordinator_node()->starts;
     mu_assignment assignment = {.size = sizeof assignment};
-    if (!SIM_CALL(mu_trainer_pull(trainer, &assignment), 2 * TRAINER_TIMEOUT, SIM_UNREACHED))
+    if (!SIM_CALL(mu_trainer_pull(trainer, &assignment), 2 * TRAINER_TIMEOUT, failures))
         return false;
     check_weights(weights, &assignment);
     finished |= assignment.finished;
     sim_sleep(sim_span(MU_SECOND / 5, MU_SECOND));
-    return !assignment.finished && push(trainer, starts);
+    return !assignment.finished && push(trainer, starts, failures);
 }
 
 static void train(sim_node *node) {
+    static bool has_tried[MAX_TRAINERS];
     mu_cluster *cluster = sim_connect_admin(node);
     mu_trainer_options options = {
         .size = sizeof options, .name = node->name, .timeout = mu_seconds(TRAINER_TIMEOUT)};
@@ -89,10 +90,14 @@ static void train(sim_node *node) {
         mu_tensor tensor = {"w", MU_F32, 1, (uint64_t[]){MAX_PUSHES}, .data = weights};
         mu_trainer *trainer = NULL;
         unsigned absence = created ? 0 : SIM_CODE(MU_NOT_FOUND);
+        /* A late join of its predecessor's cannot be told from a successor's. */
+        unsigned failures =
+            SIM_UNREACHED | (has_tried[node->index] ? SIM_CODE(MU_FAILED_PRECONDITION) : 0);
+        has_tried[node->index] = true;
         bool going = SIM_CALL(mu_trainer_open(cluster, RUN, &options, &tensor, 1, &trainer),
-                              TRAINER_TIMEOUT + SIM_MARGIN, SIM_UNREACHED | absence);
+                              TRAINER_TIMEOUT + SIM_MARGIN, failures | absence);
         while (going && !node->stopping)
-            going = take_turn(trainer, weights);
+            going = take_turn(trainer, weights, failures);
         mu_trainer_close(trainer);
     }
     mu_cluster_close(cluster);
@@ -164,7 +169,10 @@ static void check_bulk(const mu_coordinator *coordinator) {
         latest_step = kept_step;
     crashes = sim_coordinator_node()->crashes;
     MU_LIST_EACH (at, &coordinator->runs->all) {
-        const mu_course *course = &MU_OWNER(at, mu_run, link)->course;
+        const mu_run *run = MU_OWNER(at, mu_run, link);
+        const mu_course *course = &run->course;
+        SIM_CHECK(course->step == 0 || *run->keeper.last.text,
+                  "the run has made a step, and a crash would lose its first weights");
         SIM_CHECK(course->step >= latest_step, "the run has gone back from step %u to %u",
                   (unsigned)latest_step, (unsigned)course->step);
         latest_step = course->step;
