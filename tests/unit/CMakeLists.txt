@@ -43,4 +43,6 @@ muster_unit_tests(embedding mu_coordinator)
 muster_unit_tests(messaging mu_coordinator)
 if(NOT MUSTER_SANITIZE MATCHES thread)
   muster_unit_tests(storage mu_coordinator mu_worker)
+  # It starts a thousand coordinators.
+  set_tests_properties(storage_coordinator_test PROPERTIES DISABLED "${MUSTER_SANITIZE}")
 endif()
