@@ -13,6 +13,20 @@ enum {
 #define ANONYMOUS_BYTES MU_KIB
 #define ANONYMOUS_PATIENCE (2 * MU_SECOND)
 
+/* Of calls that have no identity or were refused, and that their callers keep unfinished. */
+enum {
+    MAX_LOITERERS = 1024
+};
+
+static bool is_stranger(const mu_served_call *call) {
+    return !call->caller.role && call->lane->server->gate;
+}
+
+/* Such a call asks once, and then only listens for news. */
+static bool listens(const mu_method *method) {
+    return method->server_streams && !method->client_streams;
+}
+
 /* Whether the outbox has been emptied. */
 static bool send_by_shortcut(mu_served_call *call) {
     while ((call->outgoing = mu_outbox_pop(&call->outbox))) {
@@ -84,9 +98,16 @@ static void count_ending(const mu_served_call *call) {
         server->endings[call->binding - server->bindings].by_code[mu_code_from_wire(code)]++;
 }
 
+static void stop_loitering(mu_served_call *call) {
+    call->lane->loiterer_count -= mu_list_is_linked(&call->loitering);
+    mu_list_remove(&call->loitering);
+}
+
 void mu_served_call_advance(mu_served_call *call) {
     mu_served_call_send(call);
     receive_next(call);
+    if (call->input_over && !call->sending.pending)
+        stop_loitering(call);
     if (call->holds > 0 || is_receiving(call) || call->sending.pending || call->closing.pending)
         return;
     count_ending(call);
@@ -159,10 +180,6 @@ static mu_status recheck_caller(const mu_served_call *call) {
     return mu_gate_recheck(call->lane->server->gate, &call->caller, mu_unix_now());
 }
 
-static bool is_stranger(const mu_served_call *call) {
-    return !call->caller.role && call->lane->server->gate;
-}
-
 static mu_status decode(const mu_served_call *call, grpc_byte_buffer *bytes, mu_request *request) {
     const mu_codec *codec = call->binding->method->request;
     size_t limit = is_stranger(call) ? ANONYMOUS_BYTES : codec->max_request_bytes;
@@ -192,7 +209,9 @@ static mu_status take_request(mu_served_call *call, grpc_byte_buffer *bytes, mu_
 static void dispatch(mu_served_call *call, grpc_byte_buffer *bytes) {
     const mu_binding *binding = call->binding;
     call->heard = true;
-    call->input_over = !binding->method->client_streams;
+    /* gRPC would keep what a stranger sent after its request for as long as it listened. */
+    call->input_over =
+        !binding->method->client_streams && !(is_stranger(call) && listens(binding->method));
     mu_request *request = NULL;
     mu_status status = take_request(call, bytes, &request);
     if (mu_failed(status)) {
@@ -206,18 +225,24 @@ static void dispatch(mu_served_call *call, grpc_byte_buffer *bytes) {
     call->holds--;
 }
 
+/* Takes the message that has arrived, or the end of them. */
+static void take_incoming(mu_served_call *call) {
+    bool streams = call->binding->method->client_streams;
+    if (call->incoming && (streams || !call->heard))
+        dispatch(call, MU_TAKE(call->incoming));
+    else if (!call->incoming && (streams || call->heard))
+        call->input_over = call->half_closed = true;
+    else
+        mu_served_call_end(call, MU_ERROR(MU_INVALID_ARGUMENT, "the call has %s request",
+                                          call->heard ? "more than one" : "no"));
+}
+
 static void on_received(mu_operation *operation, bool succeeded) {
     (void)succeeded;
     mu_served_call *call = MU_OWNER(operation, mu_served_call, receiving);
-    grpc_byte_buffer *bytes = MU_TAKE(call->incoming);
-    if (call->input_over)
-        grpc_byte_buffer_destroy(bytes);
-    else if (bytes)
-        dispatch(call, bytes);
-    else if (call->binding->method->client_streams)
-        call->input_over = call->half_closed = true;
-    else
-        mu_served_call_end(call, MU_ERROR(MU_INVALID_ARGUMENT, "the call has no request"));
+    if (!call->input_over)
+        take_incoming(call);
+    grpc_byte_buffer_drop(&call->incoming);
     if (call->half_closed)
         notify_watchers(call);
     mu_served_call_advance(call);
@@ -265,12 +290,34 @@ static void answer_invitation(mu_served_call *call) {
     mu_operation_start(engine, &call->sending, call->core, &batch, 1);
 }
 
+static mu_served_call *oldest_loiterer(const mu_lane *lane) {
+    return lane->loiterer_count ? MU_OWNER(lane->loiterers.next, mu_served_call, loitering) : NULL;
+}
+
+static void move_on(mu_served_call *loiterer, mu_status reason) {
+    stop_loitering(loiterer);
+    mu_served_call_cancel(loiterer, reason);
+}
+
+/* The oldest gives way. An honest call is over in moments, so no flood keeps one out. */
+static void start_loitering(mu_served_call *call) {
+    mu_lane *lane = call->lane;
+    if (lane->loiterer_count == MAX_LOITERERS)
+        move_on(oldest_loiterer(lane),
+                MU_ERROR(MU_RESOURCE_EXHAUSTED, "%d later calls with no identity are unfinished",
+                         MAX_LOITERERS));
+    mu_list_append(&lane->loiterers, &call->loitering);
+    lane->loiterer_count++;
+}
+
 static void start_serving(mu_task *task) {
     mu_served_call *call = MU_OWNER(task, mu_served_call, arrival);
     mu_lane *lane = call->lane;
     mu_list_append(&lane->calls, &call->link);
     if (lane->server->closing)
         mu_served_call_end(call, shutting_down());
+    if (is_stranger(call) || mu_failed(call->outcome))
+        start_loitering(call);
     grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                      .data.recv_close_on_server = {&call->cancelled}};
     mu_operation_start(lane->engine, &call->closing, call->core, &batch, 1);
@@ -317,11 +364,12 @@ void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *ad
 
 void mu_lane_evict(mu_lane *lane) {
     mu_time overdue = mu_now() - ANONYMOUS_PATIENCE;
+    for (mu_served_call *call; (call = oldest_loiterer(lane)) && call->started < overdue;)
+        move_on(call, MU_ERROR(MU_DEADLINE_EXCEEDED, "a call with no identity may take %g s",
+                               mu_seconds(ANONYMOUS_PATIENCE)));
     MU_LIST_EACH (at, &lane->calls) {
         mu_served_call *call = MU_OWNER(at, mu_served_call, link);
         mu_status verdict = recheck_caller(call);
-        if (is_stranger(call) && !call->heard && call->started < overdue)
-            verdict = MU_ERROR(MU_DEADLINE_EXCEEDED, "the request took too long to arrive");
         if (mu_failed(verdict) && call->closing.pending)
             mu_served_call_cancel(call, verdict);
     }
@@ -330,11 +378,9 @@ void mu_lane_evict(mu_lane *lane) {
 void mu_lane_wind_down(mu_lane *lane) {
     MU_LIST_EACH (at, &lane->calls) {
         mu_served_call *call = MU_OWNER(at, mu_served_call, link);
-        /* A call that only listens for news, such as a health watch, would never end. */
-        bool listens = call->binding && call->binding->method->server_streams &&
-                       !call->binding->method->client_streams;
+        bool endless = call->binding && listens(call->binding->method);
         bool idle = !call->input_over && mu_list_is_empty(&call->requests);
-        if (listens || idle)
+        if (endless || idle)
             mu_served_call_end(call, shutting_down());
         call->input_over = true;
         mu_served_call_send(call);

@@ -11,6 +11,7 @@ typedef struct mu_served_call {
     mu_lane *lane;
     mu_task arrival;
     mu_list link;
+    mu_list loitering;
     grpc_call *core;
     const mu_binding *binding; /* NULL for a method that does not exist */
     mu_identity caller;        /* zeroed if the method needs none */

@@ -107,6 +107,7 @@ static void add_lane(mu_server *server, mu_engine *engine) {
     mu_lane *lane = &server->lanes[server->lane_count++];
     *lane = (mu_lane){.server = server, .engine = engine};
     mu_list_init(&lane->calls);
+    mu_list_init(&lane->loiterers);
     grpc_server_register_completion_queue(server->core, mu_engine_queue(engine), NULL);
 }
 

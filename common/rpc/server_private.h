@@ -31,6 +31,8 @@ typedef struct mu_lane {
     mu_server *server;
     mu_engine *engine;
     mu_list calls;
+    mu_list loiterers; /* those of them that have no right to stay long, oldest first */
+    size_t loiterer_count;
     mu_timer eviction;
 } mu_lane;
 
