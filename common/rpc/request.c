@@ -6,9 +6,6 @@
 
 #include "base/text.h"
 
-/* About what gRPC takes to hold a message, beside its bytes. */
-#define MESSAGE_OVERHEAD 400
-
 void mu_request_release_message(mu_request *request) {
     if (request->message)
         mu_request_method(request)->request->release(MU_TAKE(request->message));
@@ -132,7 +129,7 @@ void mu_request_reserve(mu_request *request, size_t bytes) {
 }
 
 size_t mu_request_backlog(const mu_request *request) {
-    return request->call->outbox.bytes + request->call->outbox.count * MESSAGE_OVERHEAD;
+    return mu_served_call_backlog(request->call);
 }
 
 bool mu_request_is_idle(const mu_request *request) {

@@ -9,6 +9,9 @@ enum {
 };
 #define WINDOW_BYTES (64 * MU_MIB)
 
+/* About what gRPC takes to hold a message, beside its bytes. */
+#define MESSAGE_OVERHEAD 400
+
 /* What a caller with no identity may send, and how long it may take to. */
 #define ANONYMOUS_BYTES MU_KIB
 #define ANONYMOUS_PATIENCE (2 * MU_SECOND)
@@ -27,9 +30,16 @@ static bool listens(const mu_method *method) {
     return method->server_streams && !method->client_streams;
 }
 
+/* Its size is noted now, as gRPC empties what it is given. */
+static bool take_outgoing(mu_served_call *call) {
+    call->outgoing = mu_outbox_pop(&call->outbox);
+    call->outgoing_bytes = call->outgoing ? grpc_byte_buffer_length(call->outgoing) : 0;
+    return call->outgoing != NULL;
+}
+
 /* Whether the outbox has been emptied. */
 static bool send_by_shortcut(mu_served_call *call) {
-    while ((call->outgoing = mu_outbox_pop(&call->outbox))) {
+    while (take_outgoing(call)) {
         if (!mu_shortcut_send(call->shortcut, call->outgoing, &call->sending))
             return false;
         grpc_byte_buffer_drop(&call->outgoing);
@@ -40,7 +50,7 @@ static bool send_by_shortcut(mu_served_call *call) {
 void mu_served_call_send(mu_served_call *call) {
     if (call->sending.pending || call->status_sent || (call->shortcut && !send_by_shortcut(call)))
         return;
-    call->outgoing = mu_outbox_pop(&call->outbox);
+    take_outgoing(call);
     bool answered = call->input_over && mu_list_is_empty(&call->requests);
     call->status_sent = call->outbox.count == 0 && (answered || mu_failed(call->outcome));
     if (!call->outgoing && !call->status_sent)
@@ -69,6 +79,10 @@ bool mu_served_call_is_idle(const mu_served_call *call) {
     return !call->sending.pending && call->outbox.count == 0 && !atomic_load(&call->abandoned);
 }
 
+size_t mu_served_call_backlog(const mu_served_call *call) {
+    return call->outbox.bytes + call->outbox.count * MESSAGE_OVERHEAD;
+}
+
 static bool is_receiving(const mu_served_call *call) {
     return call->receiving.pending || mu_list_is_linked(&call->reading.link);
 }
@@ -84,7 +98,7 @@ static void read_on(mu_task *task) {
 
 /* At the next step, for the reason that call.c gives. */
 static void receive_next(mu_served_call *call) {
-    if (is_receiving(call) || call->input_over ||
+    if (is_receiving(call) || call->input_over || call->held_back ||
         call->holds + (call->reads_on ? 0 : call->outbox.count) >= WINDOW_MESSAGES ||
         call->request_bytes + call->outbox.bytes >= WINDOW_BYTES)
         return;
@@ -98,6 +112,16 @@ static void count_ending(const mu_served_call *call) {
         server->endings[call->binding - server->bindings].by_code[mu_code_from_wire(code)]++;
 }
 
+/* Only answers count. What a server sends unasked is paced by its handler, and often shared. */
+static void charge_caller(mu_served_call *call) {
+    if (!call->line.tab || call->binding->method->greets || listens(call->binding->method))
+        return;
+    size_t leaving = call->outgoing ? call->outgoing_bytes : 0;
+    mu_tab_line_charge(&call->line, leaving + mu_served_call_backlog(call));
+    for (mu_tab_line *next; (next = mu_tab_line_next_served(&call->line));)
+        mu_served_call_review(MU_OWNER(next, mu_served_call, line));
+}
+
 static void stop_loitering(mu_served_call *call) {
     call->lane->loiterer_count -= mu_list_is_linked(&call->loitering);
     mu_list_remove(&call->loitering);
@@ -105,6 +129,7 @@ static void stop_loitering(mu_served_call *call) {
 
 void mu_served_call_advance(mu_served_call *call) {
     mu_served_call_send(call);
+    charge_caller(call);
     receive_next(call);
     if (call->input_over && !call->sending.pending)
         stop_loitering(call);
@@ -114,6 +139,8 @@ void mu_served_call_advance(mu_served_call *call) {
     mu_list_remove(&call->link);
     mu_shortcut_drop(&call->shortcut);
     mu_outbox_clear(&call->outbox);
+    grpc_byte_buffer_drop(&call->held_back);
+    mu_tab_line_close(&call->lane->tabs, &call->line);
     grpc_call_unref(call->core);
     call->lane->server->calls--;
     free(call);
@@ -156,10 +183,14 @@ static void notify_watchers(mu_served_call *call) {
     call->holds--;
 }
 
-static void review_watchers(mu_task *task) {
+static void dispatch_if_room(mu_served_call *call, grpc_byte_buffer *bytes);
+
+static void review(mu_task *task) {
     mu_served_call *call = MU_OWNER(task, mu_served_call, review);
     call->review_posted = false;
     call->holds--;
+    if (call->held_back && !call->input_over)
+        dispatch_if_room(call, MU_TAKE(call->held_back));
     notify_watchers(call);
     mu_served_call_advance(call);
 }
@@ -225,11 +256,21 @@ static void dispatch(mu_served_call *call, grpc_byte_buffer *bytes) {
     call->holds--;
 }
 
+/* A small request may have a large reply, so a caller that does not read must not be answered. */
+static void dispatch_if_room(mu_served_call *call, grpc_byte_buffer *bytes) {
+    if (mu_tab_line_has_room(&call->line)) {
+        dispatch(call, bytes);
+        return;
+    }
+    call->held_back = bytes;
+    mu_tab_line_wait(&call->line);
+}
+
 /* Takes the message that has arrived, or the end of them. */
 static void take_incoming(mu_served_call *call) {
     bool streams = call->binding->method->client_streams;
     if (call->incoming && (streams || !call->heard))
-        dispatch(call, MU_TAKE(call->incoming));
+        dispatch_if_room(call, MU_TAKE(call->incoming));
     else if (!call->incoming && (streams || call->heard))
         call->input_over = call->half_closed = true;
     else
@@ -310,13 +351,24 @@ static void start_loitering(mu_served_call *call) {
     lane->loiterer_count++;
 }
 
+static mu_status open_line(mu_served_call *call) {
+    const mu_server *server = call->lane->server;
+    MU_TRY(call->outcome);
+    if (server->closing)
+        return shutting_down();
+    return mu_tab_line_open(&call->lane->tabs, call->caller.id,
+                            (size_t)(call->binding - server->bindings), server->binding_count,
+                            &call->line);
+}
+
 static void start_serving(mu_task *task) {
     mu_served_call *call = MU_OWNER(task, mu_served_call, arrival);
     mu_lane *lane = call->lane;
     mu_list_append(&lane->calls, &call->link);
-    if (lane->server->closing)
-        mu_served_call_end(call, shutting_down());
-    if (is_stranger(call) || mu_failed(call->outcome))
+    mu_status verdict = open_line(call);
+    if (mu_failed(verdict))
+        mu_served_call_end(call, verdict);
+    if (mu_failed(verdict) || is_stranger(call))
         start_loitering(call);
     grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                      .data.recv_close_on_server = {&call->cancelled}};
@@ -338,7 +390,7 @@ void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *ad
     *call = (mu_served_call){
         .lane = lane,
         .arrival.run = start_serving,
-        .review.run = review_watchers,
+        .review.run = review,
         .core = core,
         .binding = admission->binding,
         .caller = admission->caller,

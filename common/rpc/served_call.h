@@ -5,6 +5,7 @@
 #include "rpc/outbox.h"
 #include "rpc/server_private.h"
 #include "rpc/shortcut.h"
+#include "rpc/tab.h"
 
 /* It frees itself once no operation is pending and nothing holds it. */
 typedef struct mu_served_call {
@@ -16,6 +17,7 @@ typedef struct mu_served_call {
     const mu_binding *binding; /* NULL for a method that does not exist */
     mu_identity caller;        /* zeroed if the method needs none */
     bool has_token;
+    mu_tab_line line; /* unless it was refused */
     mu_time started, deadline;
     void *state;  /* its handler's */
     size_t holds; /* one for each request, and for each walk over them */
@@ -29,6 +31,7 @@ typedef struct mu_served_call {
     mu_operation receiving;
     mu_task reading;
     grpc_byte_buffer *incoming;
+    grpc_byte_buffer *held_back; /* until its caller has read more */
     bool input_over, heard, half_closed;
     bool reads_on; /* however many replies are unsent */
     mu_list requests;
@@ -37,6 +40,7 @@ typedef struct mu_served_call {
     mu_operation sending;
     mu_outbox outbox;
     grpc_byte_buffer *outgoing;
+    size_t outgoing_bytes;
     mu_status outcome;
     bool headers_sent, status_sent;
 
@@ -64,6 +68,9 @@ void mu_served_call_send(mu_served_call *call);
 
 bool mu_served_call_is_idle(const mu_served_call *call);
 
+/* As mu_request_backlog. */
+size_t mu_served_call_backlog(const mu_served_call *call);
+
 /* The first failure is the one that the caller gets, after the messages that are queued. */
 void mu_served_call_end(mu_served_call *call, mu_status failure);
 
@@ -73,7 +80,7 @@ void mu_served_call_cancel(mu_served_call *call, mu_status failure);
 /* Whether its watcher should run. */
 bool mu_request_is_due(const mu_request *request);
 
-/* Has the watchers that are due run at a later step. */
+/* At a later step, has the watchers that are due run, and a message that was held back taken. */
 void mu_served_call_review(mu_served_call *call);
 
 #endif

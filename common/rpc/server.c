@@ -227,6 +227,8 @@ void mu_server_destroy(mu_server *server) {
     while (server->shutdown.pending || mu_acceptors_are_pending(server) || server->calls > 0)
         step(server, MU_NEVER);
     grpc_server_destroy(server->core);
+    for (size_t i = 0; i < server->lane_count; i++)
+        mu_index_clear(&server->lanes[i].tabs);
     mu_keyring_drop(&server->own_keyring);
     pthread_mutex_destroy(&server->lock);
     free(server->acceptors);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/index.h"
 #include "rpc/core.h"
 #include "rpc/handover.h"
 #include "rpc/server.h"
@@ -33,6 +34,7 @@ typedef struct mu_lane {
     mu_list calls;
     mu_list loiterers; /* those of them that have no right to stay long, oldest first */
     size_t loiterer_count;
+    mu_index tabs;
     mu_timer eviction;
 } mu_lane;
 
