@@ -1,6 +1,7 @@
 #include "rpc/server_private.h"
 
 #include "base/lock.h"
+#include "base/machine.h"
 #include "services.h"
 
 #define EVICTION_INTERVAL MU_SECOND
@@ -81,11 +82,25 @@ static mu_status list_methods(mu_server *server, const mu_server_options *option
     return MU_NEW_ARRAY(server->endings, server->binding_count);
 }
 
+MU_DEFINE_DROP(grpc_resource_quota, grpc_resource_quota_unref);
+
+/* gRPC gathers a message whole before it shows any of it, so only gRPC can bound those that never
+ * end. Decoding copies one, so a message that is past this share could not have been served. */
+static grpc_resource_quota *create_quota(void) {
+    grpc_resource_quota *quota = grpc_resource_quota_create(NULL);
+    grpc_resource_quota_resize(quota, mu_machine_memory() / 2);
+    return quota;
+}
+
 static grpc_server *create_core(const mu_server_options *options) {
     size_t max_message_bytes =
         options->max_message_bytes ? options->max_message_bytes : MU_MAX_MESSAGE_BYTES;
     int ping_ms = mu_ping_interval_ms(options->keepalive);
+    MU_SCOPED(grpc_resource_quota_drop) grpc_resource_quota *quota = create_quota();
     grpc_arg settings[] = {
+        {.type = GRPC_ARG_POINTER,
+         .key = GRPC_ARG_RESOURCE_QUOTA,
+         .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
         MU_GRPC_INTEGER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)max_message_bytes),
         MU_GRPC_INTEGER(GRPC_ARG_MAX_CONCURRENT_STREAMS, MAX_CALLS_PER_CONNECTION),
         MU_GRPC_INTEGER(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, HANDSHAKE_TIMEOUT_MS),
