@@ -15,12 +15,18 @@
  */
 #define RETRY_INTERVAL (100 * MU_MILLISECOND)
 
+/* With more calls than this the interval grows, so that tries never take the whole thread. */
+enum {
+    TRIES_PER_INTERVAL = 1024
+};
+
 struct mu_router {
     mu_engine *engine;
     const mu_credentials *credentials;
     const mu_channel *model;
     mu_list peers;
     mu_list routings;
+    size_t routing_count;
 };
 
 /* Attempts form a tree, whose root has every pair and goes to nobody. One is settled by its
@@ -135,6 +141,7 @@ static void discard_children(attempt *top) {
 }
 
 void mu_routing_abandon(mu_routing *routing) {
+    routing->router->routing_count -= mu_list_is_linked(&routing->link);
     mu_list_remove(&routing->link);
     mu_timer_cancel(&routing->timer);
     mu_timer_cancel(&routing->root.lateness);
@@ -254,8 +261,13 @@ static mu_status cover(attempt *self) {
     return status;
 }
 
+static mu_time retry_interval(const mu_router *router) {
+    return RETRY_INTERVAL * (mu_time)(1 + router->routing_count / TRIES_PER_INTERVAL);
+}
+
 static void try_later(attempt *self) {
-    mu_timer_set(self->routing->router->engine, &self->lateness, mu_now() + RETRY_INTERVAL);
+    const mu_router *router = self->routing->router;
+    mu_timer_set(router->engine, &self->lateness, mu_now() + retry_interval(router));
 }
 
 static void doubt_table(const mu_routes *routes) {
@@ -273,7 +285,7 @@ static bool wait_out(mu_routing *routing, mu_status obstacle, bool unanswered) {
     routing->obstacle = obstacle;
     doubt_table(routes);
     mu_timer_set(routing->router->engine, &routing->root.lateness,
-                 mu_now() + (outdated ? 0 : RETRY_INTERVAL));
+                 mu_now() + (outdated ? 0 : retry_interval(routing->router)));
     return true;
 }
 
@@ -425,6 +437,7 @@ mu_status mu_router_exec(mu_router *router, mu_routes *routes, const mu_exec_req
     MU_TRY(begin(routing, request));
     mu_timer_set(router->engine, &routing->timer, routing->split.sizes.pairs ? deadline : 0);
     mu_list_append(&router->routings, &routing->link);
+    router->routing_count++;
     if (out)
         *out = routing;
     routing = NULL;

@@ -13,10 +13,17 @@
  * comes, it gets one this often. */
 #define QUEUE_INTERVAL (40 * MU_MICROSECOND)
 
+/* Timers are sorted in several lists, by how far ahead they were set. Those of one list mostly come
+ * in order, so none has to pass thousands of later ones. */
+enum {
+    HORIZONS = 8,
+    HORIZON_RATIO = 8
+};
+
 struct mu_engine {
     grpc_completion_queue *queue;
-    size_t operations; /* pending, apart from `wake` */
-    mu_list timers;    /* soonest first */
+    size_t operations;        /* pending, apart from `wake` */
+    mu_list timers[HORIZONS]; /* each soonest first */
     mu_list postponed, deferred;
     bool deferring; /* one of those is running */
     mu_time poll_until;
@@ -54,7 +61,8 @@ mu_status mu_engine_create(mu_engine **out) {
     engine->bell = grpc_channel_create_call(engine->bell_channel, NULL, 0, engine->queue,
                                             grpc_slice_from_static_string("/bell"), NULL,
                                             mu_time_to_grpc(MU_NEVER), NULL);
-    mu_list_init(&engine->timers);
+    for (size_t i = 0; i < HORIZONS; i++)
+        mu_list_init(&engine->timers[i]);
     mu_list_init(&engine->postponed);
     mu_list_init(&engine->deferred);
     mu_list_init(&engine->sources);
@@ -184,12 +192,20 @@ static void run_posted(mu_engine *engine) {
     }
 }
 
+static size_t horizon_of(mu_time when) {
+    mu_time now = mu_now();
+    size_t horizon = 0;
+    for (mu_time span = MU_MILLISECOND; horizon < HORIZONS - 1 && when > now + span; horizon++)
+        span *= HORIZON_RATIO;
+    return horizon;
+}
+
 void mu_timer_set(mu_engine *engine, mu_timer *timer, mu_time when) {
     mu_timer_cancel(timer);
     timer->when = when;
-    /* Most timers are set later than all the others, so the search starts at the end. */
-    mu_list *before = engine->timers.previous;
-    while (before != &engine->timers && MU_OWNER(before, mu_timer, link)->when > when)
+    mu_list *timers = &engine->timers[horizon_of(when)];
+    mu_list *before = timers->previous;
+    while (before != timers && MU_OWNER(before, mu_timer, link)->when > when)
         before = before->previous;
     mu_list_insert_after(before, &timer->link);
     if (when < engine->asleep_until)
@@ -200,16 +216,30 @@ void mu_timer_cancel(mu_timer *timer) {
     mu_list_remove(&timer->link);
 }
 
+/* NULL if none is set. */
+static mu_timer *soonest_timer(const mu_engine *engine) {
+    mu_timer *soonest = NULL;
+    for (const mu_list *timers = engine->timers; timers < engine->timers + HORIZONS; timers++) {
+        if (mu_list_is_empty(timers))
+            continue;
+        mu_timer *first = MU_OWNER(timers->next, mu_timer, link);
+        /* Of two that are due together, the one that was set from further off was set first. */
+        if (!soonest || first->when <= soonest->when)
+            soonest = first;
+    }
+    return soonest;
+}
+
 static mu_time next_timer(const mu_engine *engine) {
-    if (mu_list_is_empty(&engine->timers))
-        return MU_NEVER;
-    return MU_OWNER(engine->timers.next, mu_timer, link)->when;
+    const mu_timer *soonest = soonest_timer(engine);
+    return soonest ? soonest->when : MU_NEVER;
 }
 
 static bool fire_timers(mu_engine *engine) {
     bool fired = false;
-    for (mu_time now = mu_now(); next_timer(engine) <= now; fired = true) {
-        mu_timer *timer = MU_OWNER(mu_list_pop(&engine->timers), mu_timer, link);
+    mu_time now = mu_now();
+    for (mu_timer *timer; (timer = soonest_timer(engine)) && timer->when <= now; fired = true) {
+        mu_timer_cancel(timer);
         timer->fire(timer);
     }
     return fired;
