@@ -45,6 +45,7 @@ struct mu_call {
     grpc_metadata_array headers;
     grpc_byte_buffer *incoming;
     void *unary_reply;
+    mu_status flaw;      /* of a reply that could not be decoded */
     bool paused, unread; /* the second once it has put off receiving */
 
     mu_operation closing;
@@ -131,6 +132,8 @@ static void read_on(mu_task *task) {
 }
 
 static mu_status outcome_of(const mu_call *call) {
+    if (mu_failed(call->flaw))
+        return mu_channel_explain(call->channel, call->flaw, mu_now() - call->started);
     if (call->code == GRPC_STATUS_OK) {
         if (!call->method->server_streams && !call->unary_reply)
             return MU_ERROR(MU_INTERNAL, "%s ended with no reply", call->method->path);
@@ -224,12 +227,16 @@ static void on_received(mu_operation *operation, bool succeeded) {
     MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *bytes = MU_TAKE(call->incoming);
     if (bytes && call->channel) {
         mu_status status = deliver(call, bytes);
-        if (mu_failed(status))
-            grpc_call_cancel_with_status(call->core, GRPC_STATUS_INTERNAL, status.message, NULL);
-        else if (call->paused)
+        if (mu_failed(status)) {
+            /* The server's own status may be here already, and a cancellation would not replace it.
+             */
+            call->flaw = MU_ERROR(MU_INTERNAL, "%s", status.message);
+            grpc_call_cancel(call->core, NULL);
+        } else if (call->paused) {
             call->unread = true;
-        else if (call->method->server_streams)
+        } else if (call->method->server_streams) {
             mu_engine_postpone(call->engine, &call->reading);
+        }
     }
     settle(call);
 }
