@@ -28,19 +28,24 @@ static mu_status check_variable(ProtobufCBinaryData word) {
     return MU_OK;
 }
 
-mu_status mu_program_check(const mu_pb_program *program) {
+mu_status mu_program_check_form(const mu_pb_program *program) {
     if (!program || program->n_arguments == 0 || program->arguments[0].len == 0 ||
         program->kind < MU_PB_PROGRAM_KIND_COMMAND || program->kind > MU_PB_PROGRAM_KIND_PYTHON)
         return MU_ERROR(MU_INVALID_ARGUMENT, "a group needs a command or a library to run");
-    if (protobuf_c_message_get_packed_size(&program->base) > MAX_PROGRAM_BYTES)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "a command and its variables may take at most %s",
-                        mu_format_bytes(MAX_PROGRAM_BYTES).text);
     MU_TRY(check_words(program->arguments, program->n_arguments, "an argument"));
     MU_TRY(check_words(program->interpreters, program->n_interpreters, "an interpreter"));
     MU_TRY(check_words(program->variables, program->n_variables, "a variable"));
     for (size_t i = 0; i < program->n_variables; i++)
         MU_TRY(check_variable(program->variables[i]));
     return check_words(&program->folder, 1, "a folder");
+}
+
+mu_status mu_program_check(const mu_pb_program *program) {
+    MU_TRY(mu_program_check_form(program));
+    if (protobuf_c_message_get_packed_size(&program->base) > MAX_PROGRAM_BYTES)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "a command and its variables may take at most %s",
+                        mu_format_bytes(MAX_PROGRAM_BYTES).text);
+    return MU_OK;
 }
 
 mu_program_text mu_program_describe(const mu_pb_program *program) {

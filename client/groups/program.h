@@ -9,6 +9,9 @@
 /* `program` may be NULL, which fails. */
 MU_MUST_USE mu_status mu_program_check(const mu_pb_program *program);
 
+/* The same but for its size, for one to which the coordinator has added its variables. */
+MU_MUST_USE mu_status mu_program_check_form(const mu_pb_program *program);
+
 typedef struct mu_program_text {
     char text[320];
 } mu_program_text;

@@ -31,7 +31,7 @@ mu_status mu_warden_open(const mu_run_options *options, const mu_host *host, mu_
 }
 
 static mu_status launch(mu_warden *warden, mu_request *request, const mu_pb_launch *order) {
-    MU_TRY(mu_program_check(order->program));
+    MU_TRY(mu_program_check_form(order->program));
     mu_pb_program program = *order->program;
     MU_SCOPED(mu_strings_clear) mu_strings variables = {0};
     MU_SCOPED(mu_free_drop) ProtobufCBinaryData *words = NULL;
