@@ -91,6 +91,10 @@ const void *mu_store_get(const mu_store *store, mu_table table, const char *key)
     return index < mu_store_count(store, table) ? mu_store_at(store, table, index) : NULL;
 }
 
+size_t mu_store_pending(const mu_store *store) {
+    return store->pending_changes;
+}
+
 size_t mu_store_count(const mu_store *store, mu_table table) {
     return store->tables[table].count;
 }
