@@ -21,6 +21,7 @@ struct mu_listener {
     char address[MU_ID_SIZE + sizeof(mu_address_text)];
     bool deaf;
     size_t holds; /* the program's handle, its wires and its guests */
+    size_t wires;
     mu_list guests;
     mu_task ending;
 };
@@ -52,6 +53,11 @@ static void let_go(void *context) {
     mu_listener *listener = context;
     if (--listener->holds == 0)
         mu_helm_notify(&listener->messenger->helm, &listener->ending);
+}
+
+static void on_wire_gone(void *context) {
+    ((mu_listener *)context)->wires--;
+    let_go(context);
 }
 
 static void stop_waiting(guest *self) {
@@ -142,14 +148,15 @@ static mu_status greet(mu_listener *listener, mu_request *opening) {
     MU_TRY(mu_passport_check_peer(&messenger->passport, mu_request_identity(opening)));
     if (listener->deaf)
         return MU_ERROR(MU_UNAVAILABLE, "the listener has been closed");
-    if (listener->holds > MAX_WIRES + 1)
+    if (listener->wires == MAX_WIRES)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED, "a listener takes at most %d peers", MAX_WIRES);
     MU_SCOPED(mu_free_drop) guest *created = NULL;
     MU_TRY(MU_NEW(created));
     *created = (guest){listener, .expiry.fire = on_expired, .notice.run = introduce};
-    MU_TRY(mu_wire_accept(opening, let_go, listener, &created->wire));
+    MU_TRY(mu_wire_accept(opening, on_wire_gone, listener, &created->wire));
     guest *self = MU_TAKE(created);
     listener->holds += 2;
+    listener->wires++;
     mu_list_append(&listener->guests, &self->link);
     mu_wire_hand_to(self->wire, &events, self);
     mu_timer_set(messenger->helm.engine, &self->expiry, mu_now() + messenger->peer_timeout);
