@@ -179,8 +179,9 @@ static mu_status gather(mu_round *round) {
     for (uint32_t rank = 0; rank < round->world_size; rank++)
         total += round->ranks[rank].shape.length;
     if (total > MAX_RESULT_BYTES)
-        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "the result takes %s, more than one reply can hold",
-                        mu_format_bytes(total).text);
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED,
+                        "the result takes %zu bytes, and a reply holds at most %zu bytes", total,
+                        MAX_RESULT_BYTES);
     MU_TRY(mu_blob_create(total, &round->result));
     unsigned char *to = round->result->data;
     for (uint32_t rank = 0; rank < round->world_size; rank++) {

@@ -169,6 +169,8 @@ static mu_status read_header(int fd, uint64_t size, mu_gguf *out, uint64_t *leng
         mu_reader reader = mu_reader_of(out->header, taken);
         mu_status status = parse(&reader, out);
         *length = taken - reader.left;
+        if (status.code == MU_DATA_LOSS && taken == most && most < size)
+            return mu_within(status, "a header may take at most %s", mu_format_bytes(most).text);
         if (status.code != MU_DATA_LOSS || taken == most)
             return status;
     }

@@ -101,7 +101,9 @@ static mu_status encode(const mu_pb_token *token, char **out) {
     uint8_t packed[(MU_MAX_TOKEN_BYTES - sizeof MU_TOKEN_PREFIX) / 4 * 3];
     if (protobuf_c_message_get_packed_size(&token->base) > sizeof packed)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED,
-                        "a token cannot hold this many addresses and CA certificates");
+                        "a token takes at most %d bytes, and cannot hold this many addresses and "
+                        "CA certificates",
+                        MU_MAX_TOKEN_BYTES);
     char text[MU_MAX_TOKEN_BYTES];
     EVP_EncodeBlock((uint8_t *)text, packed, (int)protobuf_c_message_pack(&token->base, packed));
     replace_all(text, '+', '-');
