@@ -391,6 +391,11 @@ void mu_engine_run(mu_engine *engine) {
 }
 
 void mu_engine_step_both(mu_engine *first, mu_engine *second) {
+    /* Neither waits while the other has work. */
+    bool worked = mu_engine_step(first, 0);
+    worked |= mu_engine_step(second, 0);
+    if (worked)
+        return;
     mu_engine_step(first, mu_now() + POLL_TIME);
     mu_engine_step(second, mu_now() + POLL_TIME);
 }
