@@ -137,14 +137,18 @@ def public_pem(key):
     return key.public_key().public_bytes(PEM, form).decode()
 
 
+def private_pem(key):
+    return key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+
+
 def new_key():
     return ec.generate_private_key(ec.SECP256R1())
 
 
-def certify(cluster, uri, *hosts, days=(-1, 1)):
-    """A certificate and its key, signed with the key in the coordinator's state folder. It is valid
-    between two `days` from now."""
-    state = cluster.coordinator.state
+def certify(cluster, uri, *hosts, days=(-1, 1), authority=None):
+    """A certificate and its key, signed with the key in the folder `authority`, by default the
+    coordinator's state folder. It is valid between two `days` from now."""
+    state = authority or cluster.coordinator.state
     ca = x509.load_pem_x509_certificate((state / "ca.pem").read_bytes())
     ca_key = serialization.load_pem_private_key((state / "ca-key.pem").read_bytes(), None)
     key = new_key()
@@ -162,5 +166,4 @@ def certify(cluster, uri, *hosts, days=(-1, 1)):
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .sign(ca_key, hashes.SHA256())
     )
-    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    return {"certificate": certificate.public_bytes(PEM), "key": key.private_bytes(PEM, *plain)}
+    return {"certificate": certificate.public_bytes(PEM), "key": private_pem(key)}

@@ -1,14 +1,11 @@
-"""Engines in processes of their own: dead peers, who may talk, and a peer that breaks the rules.
+"""Engines in processes of their own: dead and revoked peers, and a peer that breaks the rules.
 tests/unit/messaging has the C API itself."""
 
 import contextlib
 import itertools
 import os
 import queue
-import re
 import signal
-import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import grpc
@@ -16,8 +13,9 @@ import numpy as np
 import pytest
 
 import muster
-from callers import claims_of, credentials_of, refusal
-from harness import BIN, PATIENCE, Cluster, assert_no_sanitizer_report, wait_until
+from c_peers import Peer
+from callers import claims_of
+from harness import BIN, PATIENCE, Cluster, wait_until
 from muster._channel import Channel
 from muster._peers import items
 from muster._peers.passport import Passport
@@ -45,23 +43,6 @@ def admin(daemons):
 @pytest.fixture
 def job(admin):
     return admin.create_job(f"job {next(_numbers)}", 4, timeout=PATIENCE)["settings"]["name"]
-
-
-class Peer:
-    """A test-c-peer."""
-
-    def __init__(self, log, command, env):
-        self.log = log
-        with log.open("w") as output:
-            self.process = subprocess.Popen(command, env=env, stdout=output, stderr=output)
-
-    def says(self, pattern):
-        return wait_until(lambda: re.search(pattern, self.log.read_text()), f"it says {pattern}")
-
-    def close(self):
-        self.process.kill()
-        self.process.wait()
-        assert_no_sanitizer_report(self.log.read_text())
 
 
 @pytest.fixture
@@ -148,16 +129,11 @@ def test_a_credential_gets_no_other_rank_or_job(admin, job, peer):
 class Intruder:
     """Calls Talk on the listener of rank 0, and says what it likes."""
 
-    def __init__(self, admin, job, credentials=None):
+    def __init__(self, admin, job):
         self.passport = Passport(admin._connection.channel, job, 3, "", PATIENCE)
         address = wait_until(lambda: self.passport.find(0)[0], "rank 0 listens")
         name, _, place = address.partition("@")
-        self.channel = Channel(
-            credentials(self.passport) if credentials else self.passport.credentials,
-            place,
-            "peer",
-            name,
-        )
+        self.channel = Channel(self.passport.credentials, place, "peer", name)
 
     def outcome(self, *parcels):
         """How the call ends, if it is kept open after these."""
@@ -197,29 +173,6 @@ def test_a_peer_that_breaks_the_rules_loses_only_its_own_endpoint(admin, job, pe
     assert "takes no peer until it has" in next(
         each for each in floods if "without credit" not in each
     )
-
-
-def test_only_peers_of_the_job_are_let_in_and_no_daemon_trusts_them(daemons, admin, job, peer):
-    peer(0)
-    hello = items.opener(items.PAIR)
-
-    def outcome(**brings):
-        def credentials(passport):
-            return replace(passport.credentials, **{"certificate": None, "key": None} | brings)
-
-        return Intruder(admin, job, credentials).outcome(hello)
-
-    own = credentials_of(daemons.credentials)
-    admin.create_job(f"{job} too", 4)
-    other = Passport(admin._connection.channel, f"{job} too", 3, "", PATIENCE).credentials
-    assert "no identity" in outcome()
-    assert "no token is taken here" in outcome(token=admin.create_token("admin"))
-    assert "does not vouch" in outcome(certificate=own.certificate, key=own.key)
-    assert "of the same job" in outcome(certificate=other.certificate, key=other.key)
-    posing = replace(own, certificate=other.certificate, key=other.key)
-    assert "does not vouch" in str(refusal(daemons, daemons.coordinator, posing, "ListJobs"))
-    with admin.communicator(job, 1) as comm:
-        assert_echoes(comm, 0)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")

@@ -1,109 +1,28 @@
-"""What each identity may do: every method of both services, scopes, and --model-dir."""
+"""What an identity that is let in may do: enrolling, a model's scope, and --model-dir.
+test_access.py has who is let in."""
 
-import contextlib
-
-import grpc
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
-from google.protobuf import descriptor_pb2
 
 import muster
 from callers import (
     ExecStream,
     alternative_names,
     call,
-    certify,
-    channel_to,
     login,
     new_key,
-    nobody,
     public_pem,
     refusal,
 )
 from checkpoints import Checkpoint
-from harness import PATIENCE, Cluster
-from muster import _wire
+from harness import Cluster
 from raw import exec_fields
 
-# "scoped" is a client confined to a model, and "site" one confined to a job. This is not derived
-# from the protos, on purpose: a new method, or a change of who may call one, fails until it is
-# repeated here.
-RIGHTS = {
-    "Coordinator": {
-        "Enroll": "admin worker client scoped site",
-        "Renew": "admin worker client scoped site",
-        "CreateToken": "admin",
-        "ListTokens": "admin",
-        "RevokeToken": "admin",
-        "ListMembers": "admin",
-        "RemoveMember": "admin",
-        "Hello": "worker",
-        "Heartbeat": "worker",
-        "PauseWorker": "admin",
-        "DrainWorker": "admin",
-        "ReadExpert": "worker",
-        "Status": "admin client",
-        "LoadModel": "admin",
-        "UnloadModel": "admin",
-        "GetModel": "admin client scoped",
-        "ListModels": "admin client scoped site",
-        "Exec": "admin client scoped",
-        "ExecStream": "admin client scoped site",  # each request is refused
-        "CreateJob": "admin",
-        "DeleteJob": "admin",
-        "ListJobs": "admin client scoped site",
-        "JoinJob": "admin client site",
-        "Allreduce": "admin client site",
-        "Allgather": "admin client site",
-        "AllgatherV": "admin client site",
-        "Broadcast": "admin client site",
-        "Barrier": "admin client site",
-        "CollectiveStream": "admin client site",
-        "CertifyPeer": "admin client site",
-        "AttendPeers": "admin client site",
-        "FindPeer": "admin client scoped site",  # an empty request names no place
-        "UploadWeights": "admin",
-        "CreateRun": "admin",
-        "ControlRun": "admin",
-        "DeleteRun": "admin",
-        "ListRuns": "admin client scoped site",
-        "JoinRun": "admin client",
-        # These need a seat, which only JoinRun gives.
-        "TrainerHeartbeat": "admin client scoped site",
-        "Pull": "admin client scoped site",
-        "PushStream": "admin client scoped site",
-        "Push": "admin client scoped site",
-        "ReportEvaluation": "admin client scoped site",
-        "Reserve": "admin",
-        "RunGroup": "admin",
-    },
-    "Worker": {
-        "Hello": "coordinator admin client scoped",
-        "Ping": "coordinator admin client scoped site",
-        "LearnRevocations": "coordinator",
-        "Load": "coordinator admin",
-        "Unload": "coordinator admin",
-        "Drop": "coordinator",
-        "Inventory": "coordinator",
-        "Inspect": "coordinator",
-        "ReadExpert": "worker",
-        "Exec": "coordinator admin client scoped",
-        "ExecStream": "coordinator admin client scoped site",  # likewise
-        "CollectiveStream": "admin client scoped site",  # with a ticket
-        "RunMember": "",  # the coordinator's, once the worker has --allow-run
-    },
-}
-TOKEN_FLAGS = {
-    "admin": ["admin"],
-    "worker": ["worker"],
-    "client": ["client"],
-    "scoped": ["client", "--model", "mine"],
-    "site": ["client", "--job", "mine"],
-}
+SCOPED = "client", "--model", "mine"
 ROW = np.ones((1, 32), np.float32)
 
-either_daemon = pytest.mark.parametrize("service", RIGHTS)
+either_daemon = pytest.mark.parametrize("service", ["Coordinator", "Worker"])
 
 
 @pytest.fixture(scope="module")
@@ -127,64 +46,6 @@ def cluster(tmp_path_factory, checkpoints):
 
 def daemon_of(cluster, service):
     return cluster.coordinator if service == "Coordinator" else cluster.workers[0]
-
-
-def outcomes(cluster, service, source):
-    """The status code of an empty request to each method that the descriptors list."""
-    pool = _wire.Method(f"{service}/Exec").request.DESCRIPTOR.file.pool
-    described = descriptor_pb2.ServiceDescriptorProto()
-    pool.FindServiceByName(f"muster.v1.{service}").CopyToProto(described)
-    channel = channel_to(cluster, daemon_of(cluster, service), source)
-    codes = {}
-    for method in described.method:
-        # On the wire, every kind of call is a stream.
-        started = channel.start(f"{service}/{method.name}", iter([b""]), PATIENCE, "stream_stream")
-        with contextlib.suppress(grpc.RpcError):
-            if any(method.name == "AttendPeers" for _ in started):  # it would never end
-                codes[method.name] = grpc.StatusCode.OK
-                continue
-        answered = "muster-answered" in dict(started.trailing_metadata())
-        assert answered or started.code() == grpc.StatusCode.OK, started.details()
-        codes[method.name] = started.code()
-    channel.close()
-    assert codes.keys() == RIGHTS[service].keys()
-    return codes
-
-
-def admitted(cluster, service, source):
-    codes = outcomes(cluster, service, source)
-    assert grpc.StatusCode.UNAUTHENTICATED not in codes.values()
-    return {name for name, code in codes.items() if code != grpc.StatusCode.PERMISSION_DENIED}
-
-
-def allowed(service, caller):
-    return {name for name, callers in RIGHTS[service].items() if caller in callers.split()}
-
-
-@either_daemon
-def test_no_method_serves_a_caller_without_an_identity(cluster, service):
-    codes = outcomes(cluster, service, nobody(cluster))
-    assert set(codes.values()) == {grpc.StatusCode.UNAUTHENTICATED}
-
-
-@either_daemon
-@pytest.mark.parametrize("caller", TOKEN_FLAGS)
-def test_a_token_opens_just_its_roles_methods_but_for_renew(cluster, service, caller):
-    token = cluster.token(*TOKEN_FLAGS[caller])
-    assert admitted(cluster, service, token) == allowed(service, caller) - {"Renew"}
-
-
-@either_daemon
-@pytest.mark.parametrize("caller", TOKEN_FLAGS)
-def test_a_certificate_opens_the_same_but_for_enroll(cluster, tmp_path, service, caller):
-    folder = login(cluster, tmp_path, *TOKEN_FLAGS[caller])
-    assert admitted(cluster, service, folder) == allowed(service, caller) - {"Enroll"}
-
-
-@either_daemon
-def test_the_coordinators_role_opens_only_workers(cluster, service):
-    source = nobody(cluster, **certify(cluster, "muster://coordinator/coordinator"))
-    assert admitted(cluster, service, source) == allowed(service, "coordinator")
 
 
 def test_no_token_has_the_coordinators_role(cluster):
@@ -225,8 +86,8 @@ def test_a_worker_gets_no_certificate_for_another_workers_address(start, tmp_pat
 @pytest.fixture(params=["token", "certificate"])
 def scoped(request, cluster, tmp_path):
     if request.param == "token":
-        return cluster.token(*TOKEN_FLAGS["scoped"])
-    return login(cluster, tmp_path, *TOKEN_FLAGS["scoped"])
+        return cluster.token(*SCOPED)
+    return login(cluster, tmp_path, *SCOPED)
 
 
 @either_daemon
