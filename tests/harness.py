@@ -138,10 +138,14 @@ class Daemon:
 
 
 class Cluster:
-    """A coordinator and its workers, with all their state under `folder`."""
+    """A coordinator and its workers, with all their state under `folder`. `prefix` is a command
+    that runs each."""
 
-    def __init__(self, folder, workers=0, model_dir=None, coordinator_flags=(), worker_flags=()):
+    def __init__(
+        self, folder, workers=0, model_dir=None, coordinator_flags=(), worker_flags=(), prefix=()
+    ):
         self.folder = Path(folder)
+        self.prefix = prefix
         self.home = self.folder / "home"
         self.base_env = clean_environment(self.home)
         self.model_flags = ["--model-dir", model_dir] if model_dir else []
@@ -150,7 +154,7 @@ class Cluster:
         self.credentials = self.folder / "coordinator" / "admin"
         flags = ["--listen", "127.0.0.1:0", *self.model_flags, *coordinator_flags]
         self.coordinator = Daemon(
-            "muster-coordinator", self.folder / "coordinator", flags, self.base_env
+            "muster-coordinator", self.folder / "coordinator", flags, self.base_env, prefix
         )
         try:
             self._await_coordinator()
@@ -221,7 +225,7 @@ class Cluster:
         arguments = ["--join", self.token("worker"), "--listen", "127.0.0.1:0"]
         arguments += [*self.model_flags, *self.worker_flags, *flags]
         state = self.folder / f"worker{len(self.workers)}"
-        worker = Daemon("muster-worker", state, arguments, self.base_env)
+        worker = Daemon("muster-worker", state, arguments, self.base_env, self.prefix)
         self.workers.append(worker)
         if wait:
             self.await_state(worker, "active")

@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include <string.h>
+#include <sys/mman.h>
 
 TEST(a_message_takes_the_earliest_receive_that_matches) {
     DUO(two);
@@ -152,6 +153,49 @@ TEST(an_oversized_message_is_refused_at_its_sender) {
     assert_ok(finish(start_flush(two.to_far), NULL));
 }
 
+TEST(by_default_a_message_may_take_4_gib) {
+    const size_t most = 4 * MU_GIB;
+    void *zeros = mmap(NULL, most + 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    assert_ptr_not_equal(zeros, MAP_FAILED);
+    DUO(two);
+    assert_fails(finish(start_send(two.to_near, 1, zeros, most + 1), NULL), MU_RESOURCE_EXHAUSTED,
+                 "takes at most 4.00 GiB");
+    /* A short receive spares the rest the journey. */
+    char start = 0;
+    mu_message_info info;
+    mu_transfer *send = start_send(two.to_near, 1, zeros, most);
+    assert_fails(finish(start_recv(two.near, NULL, 1, MU_EXACT_TAG, &start, 1), &info),
+                 MU_OUT_OF_RANGE, "truncated");
+    assert_int_equal(info.length, most);
+    AWAIT(two.near, mu_transfer_test(send, NULL, NULL));
+    assert_ok(finish(send, NULL));
+    munmap(zeros, most + 1);
+}
+
+TEST(by_default_64_mib_and_a_window_wait_unmatched) {
+    const size_t pool = 64 * MU_MIB;
+    const size_t window = MU_MIB;
+    const size_t overhead = 256;
+    const size_t cost = 64 * MU_KIB;
+    MU_SCOPED(mu_free_drop) uint8_t *sent = noise(LARGE, 5);
+    tally done = {0};
+    DUO(two);
+    assert_ok(mu_tag_send(two.to_far, 1, sent, LARGE, COUNTED(&done), NULL));
+    AWAIT(two.near, engine_info(two.far).held_bytes == overhead);
+    for (size_t i = 0; i < (pool + 2 * window) / cost; i++)
+        assert_ok(mu_tag_send(two.to_far, 1, sent, cost - overhead, COUNTED(&done), NULL));
+    AWAIT(two.near, engine_info(two.far).held_bytes > pool + window / 2);
+
+    /* Time enough for any more to come. */
+    mu_endpoint *second = NULL;
+    mu_endpoint *from_second = NULL;
+    duo_dial(&two, two.near, &second, &from_second);
+    deliver(second, 2, NULL, 0);
+    assert_ok(finish(start_recv(two.far, NULL, 2, MU_EXACT_TAG, NULL, 0), NULL));
+    assert_in_range(engine_info(two.far).held_bytes, pool, pool + window);
+    assert_int_equal(engine_info(two.far).held_bytes % cost, overhead);
+}
+
 TEST(bad_arguments_start_nothing) {
     DUO(two);
     assert_fails(mu_tag_send(NULL, 1, "x", 1, NULL, NULL), MU_INVALID_ARGUMENT, "endpoint is NULL");
@@ -172,6 +216,8 @@ int main(void) {
         both_ways(a_large_message_waits_for_its_receive_and_so_does_a_flush_behind_it),
         both_ways(senders_wait_at_the_bound_on_unmatched_messages_and_others_go_on),
         both_ways(an_oversized_message_is_refused_at_its_sender),
+        one_way(by_default_a_message_may_take_4_gib),
+        one_way(by_default_64_mib_and_a_window_wait_unmatched),
         one_way(bad_arguments_start_nothing),
     };
     return cmocka_run_group_tests(tests, open_site, close_site);

@@ -1,6 +1,7 @@
 #include "support/testing.h"
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "rpc/runner.h"
 
@@ -164,6 +165,31 @@ TEST(deferred_tasks_may_step_and_never_overlap) {
     assert_true(tasks[0].ran && tasks[1].ran);
 }
 
+static void do_nothing(mu_task *task) {
+    (void)task;
+}
+
+static long sleeps_so_far(void) {
+    struct rusage usage;
+    assert_int_equal(getrusage(RUSAGE_THREAD, &usage), 0);
+    return usage.ru_nvcsw;
+}
+
+TEST(an_idle_engine_does_not_hold_up_a_busy_one_that_is_stepped_with_it) {
+    MU_SCOPED(mu_engine_drop) mu_engine *busy = NULL;
+    MU_SCOPED(mu_engine_drop) mu_engine *idle = NULL;
+    assert_ok(mu_engine_create(&busy));
+    assert_ok(mu_engine_create(&idle));
+    mu_task task = {.run = do_nothing};
+    long before = sleeps_so_far();
+    for (int i = 0; i < 1000; i++) {
+        mu_engine_post(busy, &task);
+        while (mu_list_is_linked(&task.link))
+            mu_engine_step_both(busy, idle);
+    }
+    assert_in_range(sleeps_so_far() - before, 0, 100);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tasks_from_many_threads_all_run_in_their_order),
@@ -171,6 +197,7 @@ int main(void) {
         cmocka_unit_test(one_engine_is_stopped_from_another_thread_and_its_neighbour_is_not),
         cmocka_unit_test(a_chore_works_elsewhere_and_is_finished_before_its_runner_ends),
         cmocka_unit_test(deferred_tasks_may_step_and_never_overlap),
+        cmocka_unit_test(an_idle_engine_does_not_hold_up_a_busy_one_that_is_stepped_with_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

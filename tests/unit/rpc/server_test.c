@@ -202,14 +202,17 @@ TEST(a_stream_is_read_only_as_fast_as_it_is_answered) {
 }
 
 TEST(large_replies_close_the_window_before_they_exist) {
+    const size_t window = 64 * MU_MIB;
     RIG(test);
-    test.reply_bytes = 40 * MU_MIB;
+    test.reply_bytes = window - MU_KIB;
     open_stream(&test, 10);
+    STEP_UNTIL(test, test.held_count == 1);
+    test.reply_bytes = MU_KIB;
     STEP_UNTIL(test, test.held_count == 2);
     assert_ok(ping_as(&test, &test.client, "w-1"));
     assert_int_equal(test.held_count, 2);
     answer(&test, 0);
-    STEP_UNTIL(test, test.held_count == 3);
+    STEP_UNTIL(test, test.held_count >= 3);
 }
 
 TEST(a_caller_with_no_identity_may_send_only_a_little) {
@@ -305,6 +308,28 @@ TEST(aborting_closes_a_call_whose_caller_has_stopped_reading) {
     mu_call_abandon(deaf.call);
 }
 
+TEST(requests_wait_while_their_caller_has_too_much_unread) {
+    RIG(test);
+    MU_SCOPED(deaf_caller_clear) deaf_caller deaf = flood_deaf_caller(&test);
+    MU_SCOPED(mu_blob_drop) mu_blob *rows = NULL;
+    assert_ok(mu_blob_create(MU_MIB, &rows));
+    memset(rows->data, 0, rows->size);
+    for (int i = 0; i < 256; i++)
+        mu_rpc_worker_exec_stream_report(test.held[1], &(mu_exec_reply){.output.data = rows});
+    answer(&test, 1);
+
+    mu_call *given_up = open_stream(&test, 1);
+    open_stream(&test, 2);
+    for (int i = 0; i < 3; i++)
+        assert_ok(ping_as(&test, &test.client, "w-1"));
+    mu_call_abandon(given_up);
+    assert_ok(ping_as(&test, &test.client, "w-1"));
+    assert_int_equal(test.held_count, 2);
+    mu_request_abort(test.held[0], MU_ERROR(MU_UNAVAILABLE, "too slow"));
+    STEP_UNTIL(test, test.held_count - test.abandoned == 4);
+    mu_call_abandon(deaf.call);
+}
+
 TEST(aborting_tells_the_caller_why) {
     RIG(test);
     open_stream(&test, 1);
@@ -359,6 +384,7 @@ int main(void) {
         folder_test(a_handler_learns_when_its_reports_have_been_sent),
         folder_test(a_wait_for_sending_ends_when_the_caller_leaves),
         folder_test(aborting_closes_a_call_whose_caller_has_stopped_reading),
+        folder_test(requests_wait_while_their_caller_has_too_much_unread),
         folder_test(aborting_tells_the_caller_why),
         folder_test(closing_waits_for_the_answers_in_hand),
         folder_test(a_port_in_use_and_a_missing_handler_are_reported),
