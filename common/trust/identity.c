@@ -30,8 +30,12 @@ static size_t find_name(const char *const *table, size_t count, const char *name
     return 0;
 }
 
+bool mu_role_is_known(mu_role role) {
+    return role > 0 && (size_t)role < MU_COUNT(role_names);
+}
+
 const char *mu_role_name(mu_role role) {
-    return role > 0 && (size_t)role < MU_COUNT(role_names) ? role_names[role] : "unknown";
+    return mu_role_is_known(role) ? role_names[role] : "unknown";
 }
 
 mu_status mu_role_parse(const char *name, mu_role *out) {

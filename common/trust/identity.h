@@ -43,6 +43,8 @@ typedef struct mu_access {
     bool anyone;
 } mu_access;
 
+bool mu_role_is_known(mu_role role);
+
 /* "admin"; "unknown" for a number that is no role. */
 const char *mu_role_name(mu_role role);
 MU_MUST_USE mu_status mu_role_parse(const char *name, mu_role *out);

@@ -145,9 +145,10 @@ static mu_status decode(const char *text, mu_pb_token **token, mu_pb_token_claim
 
 static mu_status identity_of(const mu_pb_token_claims *claims, mu_identity *out) {
     *out = (mu_identity){.role = claims->role, .expires = claims->expires};
-    if (!MU_SET_TEXT(out->id, claims->id) ||
+    if (!mu_role_is_known(claims->role) || mu_failed(mu_id_check(claims->id)) ||
         mu_failed(mu_scope_from_message(claims->scope, &out->scope)))
         return damaged();
+    MU_SET_TEXT(out->id, claims->id);
     return MU_OK;
 }
 
@@ -229,6 +230,9 @@ mu_status mu_token_read(const char *text, mu_identity *identity, mu_strings *add
     MU_SCOPED(mu_pb_drop) mu_pb_token_claims *claims = NULL;
     MU_TRY(decode(text, &token, &claims));
     MU_TRY(identity_of(claims, identity));
+    for (size_t i = 0; i < token->n_addresses; i++)
+        if (!mu_text_is_printable(token->addresses[i]))
+            return damaged();
     MU_TRY(mu_strings_add_all(addresses, token->addresses, token->n_addresses));
     MU_SCOPED(mu_free_drop) char *bundle = NULL;
     for (size_t i = 0; i < token->n_authorities; i++)

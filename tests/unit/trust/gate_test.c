@@ -78,6 +78,34 @@ TEST(no_change_to_a_token_gives_another_identity) {
     assert_true(refused > 1200);
 }
 
+TEST(a_token_with_an_impossible_id_role_or_address_is_damaged) {
+    static const struct {
+        const char *id;
+        int role;
+        char *address;
+    } cases[] = {
+        {"t\v", MU_PB_ROLE_CLIENT, "a:1"},
+        {"", MU_PB_ROLE_CLIENT, "a:1"},
+        {"t-1", 0, "a:1"},
+        {"t-1", 32 + MU_PB_ROLE_ADMIN, "a:1"}, /* as a shift, it would be an admin's bit */
+        {"t-1", MU_PB_ROLE_CLIENT, "a:1\n\x1B[2J"},
+    };
+    REALM trust = realm_open(state, "a");
+    for (size_t i = 0; i < MU_COUNT(cases); i++) {
+        mu_identity who = realm_identity(cases[i].id, (mu_role)cases[i].role);
+        mu_strings addresses = {.items = (char *[]){cases[i].address}, .count = 1};
+        MU_SCOPED(mu_free_drop) char *token = NULL;
+        CREDENTIALS held = {0};
+        assert_ok(mu_token_sign(trust.signer, &who, &addresses,
+                                mu_authority_certificate(trust.authority), &token));
+        assert_fails(mu_credentials_from_token(token, &held), MU_UNAUTHENTICATED, "damaged");
+        /* A server does not look at the addresses. */
+        if (mu_text_is_printable(cases[i].address))
+            assert_fails(mu_gate_admit_token(trust.gate, token, mu_unix_now(), &who),
+                         MU_UNAUTHENTICATED, "damaged");
+    }
+}
+
 TEST(a_gate_that_is_not_open_admits_only_the_coordinator) {
     REALM trust = realm_open(state, "a");
     CREDENTIALS coordinator = realm_certificate(&trust, "coordinator", MU_PB_ROLE_COORDINATOR);
@@ -129,6 +157,7 @@ int main(void) {
         folder_test(another_clusters_credentials_are_refused),
         folder_test(the_keys_are_the_same_after_a_restart),
         folder_test(no_change_to_a_token_gives_another_identity),
+        folder_test(a_token_with_an_impossible_id_role_or_address_is_damaged),
         folder_test(a_gate_that_is_not_open_admits_only_the_coordinator),
         folder_test(revocations_are_found_in_whatever_order_they_came),
         folder_test(no_address_can_claim_a_members_name),
