@@ -173,6 +173,7 @@ def test_a_workers_load_adds_all_or_nothing(start, checkpoint):
     with fails("NOT_FOUND", f"worker {worker.id}: layer 0 expert 3: this worker does not hold it"):
         call(cluster, worker, "Exec", **exec_fields(0, np.ones((1, 32)), [(0, 1), (0, 3)]))
     assert load((0, [2, 3]), (1, [0])).model.expert_count == 4
+    assert load().model.expert_count == load((0, [1])).model.expert_count == 4
 
 
 def test_a_worker_with_another_checkpoint_fails_the_load_and_the_rest_is_undone(

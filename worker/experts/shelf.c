@@ -146,7 +146,8 @@ uint64_t mu_holding_serial(const mu_holding *holding) {
 void mu_holding_add(mu_holding *holding, mu_shelved_expert *experts, size_t count, bool managed) {
     mu_shelf *shelf = holding->shelf;
     MU_LOCKED(&shelf->lock);
-    for (mu_shelved_expert *added = experts; added < experts + count; added++) {
+    for (size_t i = 0; i < count; i++) {
+        mu_shelved_expert *added = &experts[i];
         holding->experts[place_of(holding, added->layer, added->index)] = MU_TAKE(added->expert);
         holding->bytes += holding->expert_bytes[added->layer];
         shelf->bytes += holding->expert_bytes[added->layer];
