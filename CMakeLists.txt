@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(muster VERSION 0.1.0 LANGUAGES C)
 
 option(MUSTER_BUILD_TESTS "Build the C tests, the benchmarks and the examples" ON)
+option(MUSTER_FUZZ "Build the fuzzers, which needs Clang" OFF)
 set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 set(MUSTER_LLAMA_SOURCE "" CACHE PATH "A llama.cpp source tree, to build libggml-muster.so for")
 
@@ -32,4 +33,8 @@ if(MUSTER_BUILD_TESTS)
   add_subdirectory(tests/simulation)
   add_subdirectory(bench)
   add_subdirectory(examples)
+endif()
+
+if(MUSTER_BUILD_TESTS OR MUSTER_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -20,6 +20,7 @@ declare -rA packages=(
         containerd containernetworking-plugins dnsmasq-base conntrack"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev"
+    [fuzz]="clang libclang-rt-dev llvm"
     [go]="golang-go"
 )
 declare -rA programs=(
@@ -30,6 +31,7 @@ declare -rA programs=(
     [containers]="podman buildah runc iptables mmdebstrap"
     [lint]="clang-format clang-tidy shellcheck git"
     [foreign]="aarch64-linux-gnu-gcc qemu-aarch64"
+    [fuzz]="clang"
     [go]="go"
 )
 
