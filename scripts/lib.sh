@@ -241,7 +241,8 @@ install_promtool() (
     trap 'rm -rf "$folder"' EXIT
     cd "$folder"
     { apt-get -q download promtool 2>/dev/null || apt-get -q download prometheus; } >&2 &&
-        dpkg-deb --extract ./*.deb . && mv usr/bin/promtool "$venv/bin/" || do_without promtool
+        dpkg-deb --extract ./*.deb . && mv usr/bin/promtool "$venv/bin/" && return
+    do_without promtool
 )
 
 # configure PRESET ON|OFF: with or without the tests.
@@ -269,14 +270,14 @@ build_all() (
     cmake --build "$root/build/$1" --target "${2+$2/}all" >&2
 )
 
-# build_programs [TARGET...]: and those too.
+# And all else that is installed.
 build_programs() (
     say "Building the programs"
     lock_build release
     local tests=OFF
     if [[ -d $root/tests ]] && pkg-config --exists cmocka; then tests=ON; fi
     configure release "$tests"
-    cmake --build "$root/build/release" --target muster muster-coordinator muster-worker "$@" >&2
+    cmake --build "$root/build/release" --target installed >&2
 )
 
 fetch_llama() (
