@@ -109,6 +109,8 @@ static mu_status stream(side *self, size_t size, size_t count, size_t window, do
 static mu_status match(side *self, size_t pending, double *nanoseconds) {
     const uint64_t first = 100;
     const uint64_t stride = 61803; /* has no factor in common with either count */
+    if (pending == 0)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "there must be a tag to match");
     for (size_t i = 0; self->rank == 1 && i < pending; i++)
         MU_TRY(post_receive(self, first + i, 0));
     MU_TRY(round_trip(self));

@@ -63,14 +63,14 @@ static mu_status tell(const mu_members *members, const mu_roster_entry *worker,
     return MU_OK;
 }
 
-mu_status mu_cry_revocation(const mu_members *members, char *id, const mu_change *changes,
+mu_status mu_cry_revocation(const mu_members *members, const char *id, const mu_change *changes,
                             size_t count, mu_request *request, const ProtobufCMessage *reply) {
     MU_SCOPED(cry_drop) cry *self = NULL;
     MU_TRY(MU_NEW(self));
     *self = (cry){request, mu_control_clone(reply), .awaited = 1};
     MU_TRY(mu_allocated(self->reply));
     MU_TRY(mu_store_write(members->store, changes, count, on_stored, self, NULL));
-    mu_pb_revocations news = MU_PB(revocations, .n_ids = 1, .ids = &id);
+    mu_pb_revocations news = MU_PB(revocations, .n_ids = 1, .ids = (char *[]){(char *)id});
     MU_LIST_EACH (at, &members->roster->entries) {
         const mu_roster_entry *worker = MU_OWNER(at, mu_roster_entry, link);
         self->awaited += worker->presence.serving && !mu_failed(tell(members, worker, &news, self));

@@ -7,7 +7,7 @@
 /* Stores `changes` and tells each serving worker that `id` is revoked. Answers `request` with a
  * copy of `reply` once that is on the disk, and the workers have answered or had a second to. If
  * this fails the request has not been answered. */
-MU_MUST_USE mu_status mu_cry_revocation(const mu_members *members, char *id,
+MU_MUST_USE mu_status mu_cry_revocation(const mu_members *members, const char *id,
                                         const mu_change *changes, size_t count, mu_request *request,
                                         const ProtobufCMessage *reply);
 
