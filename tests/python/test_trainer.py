@@ -319,6 +319,18 @@ def test_a_trainer_gives_up_after_its_patience(cluster, shared_daemons):
         trainer.pull()
 
 
+def test_a_call_keeps_its_timeout_while_the_trainer_tries_to_join_again(cluster, shared_daemons):
+    cluster.create_run("r", ZEROS)
+    with Relay(shared_daemons(0).address) as relay, muster.connect(relay.address) as distant:
+        trainer = distant.trainer()
+        trainer.pull()
+    with trainer:
+        with pytest.raises(muster.DeadlineExceededError, match=r"no push within 0\.5 s: cannot"):
+            trainer.push(ONES, 1, timeout=0.5)
+        with pytest.raises(muster.DeadlineExceededError, match=r"no work within 0\.5 s: cannot"):
+            trainer.pull(timeout=0.5)
+
+
 def test_a_frozen_coordinator_counts_as_a_lost_connection(tmp_path, caplog):
     with (
         Cluster(tmp_path) as daemons,

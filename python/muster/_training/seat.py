@@ -10,7 +10,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 from grpc import StatusCode
@@ -18,6 +18,9 @@ from grpc import StatusCode
 from muster import _wire
 from muster._channel import Channel, check_process
 from muster._errors import DeadlineExceededError, MusterError, UnavailableError, error_for
+
+if TYPE_CHECKING:
+    from muster._training.transfer import Deadline
 
 Result = TypeVar("Result")
 
@@ -75,17 +78,20 @@ class Seat:
 
         self._changed = threading.Condition()
         self._tenure = Tenure(origin.beside())
+        self._last_loss: MusterError = UnavailableError("it has not joined yet")
         self._failure: MusterError | None = None
 
         self._keeper = threading.Thread(target=self._keep, name="muster-trainer", daemon=True)
         _SEATS.add(self)
         self._keeper.start()
 
-    def attempt(self, action: Callable[[Tenure], Result]) -> Result:
+    def attempt(
+        self, action: Callable[[Tenure], Result], deadline: "Deadline | None" = None
+    ) -> Result:
         """Does `action`, and again whenever the seat was lost under it."""
         check_process(self._process)
         while True:
-            tenure = self._await_tenure()
+            tenure = self._await_tenure(deadline)
             try:
                 return action(tenure)
             except MusterError as error:
@@ -114,11 +120,14 @@ class Seat:
         self._tenure.channel.close()
         self._keeper.join(_CLOSING_SECONDS)
 
-    def _await_tenure(self) -> Tenure:
+    def _await_tenure(self, deadline: "Deadline | None") -> Tenure:
         with self._changed:
-            self._changed.wait_for(
-                lambda: self._failure or (self._tenure.terms and not self._tenure.loss)
+            is_settled = self._changed.wait_for(
+                lambda: self._failure or (self._tenure.terms and not self._tenure.loss),
+                deadline.left() if deadline else None,
             )
+            if deadline and not is_settled:
+                raise deadline.error((self._tenure.loss or self._last_loss).message)
             if self._failure:
                 raise error_for(self._failure.code, self._failure.message)
             return self._tenure
@@ -139,7 +148,7 @@ class Seat:
         failing_since, pause = time.monotonic(), _FIRST_PAUSE
         while not self._leaving:
             tenure = self._tenure
-            tenure.loss = loss = self._hold(tenure)
+            tenure.loss = self._last_loss = loss = self._hold(tenure)
             if self._leaving:
                 break
             if loss.code is not StatusCode.UNAVAILABLE:

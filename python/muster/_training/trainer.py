@@ -155,7 +155,9 @@ class Trainer:
         deadline = Deadline(self._seat, check_timeout(timeout), f"run {self.run!r} gave no work")
         assignment = None
         while assignment is None:
-            assignment = self._seat.attempt(lambda tenure: self._pull_once(tenure, deadline))
+            assignment = self._seat.attempt(
+                lambda tenure: self._pull_once(tenure, deadline), deadline
+            )
         self._working_since = time.monotonic()
         return assignment
 
@@ -225,7 +227,7 @@ class Trainer:
         push = Push(next(self._push_numbers), header, parts + cut(buffers), base.window)
         self._seat.local_step = header.local_step
         try:
-            self._seat.attempt(lambda tenure: push.send(tenure, deadline))
+            self._seat.attempt(lambda tenure: push.send(tenure, deadline), deadline)
         except AbortedError as error:
             self.late_pushes += 1
             log.warning("a push did not count: %s", error.message)

@@ -47,21 +47,24 @@ class Deadline:
             over.set()
             call.cancel()
 
-    def _left(self) -> float:
+    def left(self) -> float:
         return max(self._since, self._seat.run_paused_at) + self._timeout - time.monotonic()
 
     def _watch(self, tenure: Tenure, call: Any, over: threading.Event) -> None:
-        while not over.wait(self._left()):
-            if self._left() <= 0:
+        while not over.wait(self.left()):
+            if self.left() <= 0:
                 with contextlib.suppress(MusterError):
                     self._seat.beat(tenure)  # the run may have paused since the last
-            if self._left() <= 0:
+            if self.left() <= 0:
                 call.cancel()
                 return
 
     def _error(self) -> MusterError:
-        cause = f": the run awaits {self._seat.awaited}" if self._seat.awaited else ""
-        return DeadlineExceededError(f"{self._what} within {self._timeout:g} s{cause}")
+        return self.error(self._seat.awaited and f"the run awaits {self._seat.awaited}")
+
+    def error(self, cause: str) -> MusterError:
+        late = f"{self._what} within {self._timeout:g} s"
+        return DeadlineExceededError(f"{late}: {cause}" if cause else late)
 
 
 def bad_reply(tenure: Tenure, problem: str) -> MusterError:
