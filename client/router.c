@@ -1,5 +1,7 @@
 #include "client/router.h"
 
+#include <string.h>
+
 #include "base/text.h"
 #include "client/peer.h"
 #include "client/split.h"
@@ -388,7 +390,7 @@ static void on_deadline(mu_timer *timer) {
     mu_routing *routing = MU_OWNER(timer, mu_routing, timer);
     char late[320] = "";
     for (attempt *each = first_child(&routing->root); each; each = next_attempt(each)) {
-        if (each->in_flight)
+        if (each->in_flight && !strstr(late, mu_link_describe(link_of(each)).text))
             mu_text_append(late, sizeof late, "%s%s", *late ? " and " : "",
                            mu_link_describe(link_of(each)).text);
         recall(each, true);

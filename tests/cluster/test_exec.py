@@ -112,6 +112,17 @@ def test_a_frozen_worker_is_named_by_the_deadline(start, checkpoint, limit):
     assert_serves(cluster, checkpoint)
 
 
+def test_a_late_worker_is_named_once_however_many_hedges_it_was_sent(start, checkpoint):
+    cluster = start(2, coordinator_flags=["--heartbeat-timeout", "1m"])
+    cluster.muster("model", "load", "tiny", "--replicas", 2)
+    for worker in cluster.workers:
+        worker.freeze()
+    with fails(
+        "DEADLINE_EXCEEDED", r"^layer 0: worker \S+ at \S+( and worker \S+ at \S+)? did not"
+    ):
+        assert_serves(cluster, checkpoint, timeout_ms=1000)
+
+
 @pytest.mark.parametrize("fate", ["killed", "silent", "removed"])
 def test_a_call_with_a_long_deadline_ends_when_its_worker_is_known_to_be_lost(
     start, checkpoint, fate, monkeypatch
