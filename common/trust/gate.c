@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/index.h"
 #include "base/lock.h"
 #include "base/text.h"
 #include "trust/certificate.h"
@@ -11,10 +12,12 @@
 /* Verifying a chain costs several times a whole call, so the outcome is kept by the chain's hash.
  */
 enum {
-    CACHE_SLOTS = 16384
+    MAX_VERIFIED_CHAINS = 16384
 };
 
 typedef struct verified_chain {
+    mu_list link;
+    mu_index_entry entry;
     uint8_t digest[SHA256_DIGEST_LENGTH];
     mu_identity identity;
 } verified_chain;
@@ -26,21 +29,30 @@ struct mu_gate {
     bool open, takes_tokens;
     mu_token_key token_key;
     mu_strings revoked; /* sorted */
-    verified_chain *cache[CACHE_SLOTS];
+    mu_list chains;     /* the one used longest ago first */
+    mu_index by_digest;
 };
 
 mu_status mu_gate_create(const char *ca, mu_gate **out) {
     MU_SCOPED(mu_gate_drop) mu_gate *gate = NULL;
     MU_TRY(MU_NEW(gate));
     pthread_mutex_init(&gate->lock, NULL);
+    mu_list_init(&gate->chains);
     MU_TRY(mu_roots_from_pem(ca, &gate->roots));
     *out = MU_TAKE(gate);
     return MU_OK;
 }
 
+static void forget_oldest_chain(mu_gate *gate) {
+    verified_chain *oldest = MU_OWNER(mu_list_pop(&gate->chains), verified_chain, link);
+    mu_index_remove(&gate->by_digest, &oldest->entry);
+    free(oldest);
+}
+
 void mu_gate_destroy(mu_gate *gate) {
-    for (size_t i = 0; i < CACHE_SLOTS; i++)
-        free(gate->cache[i]);
+    while (!mu_list_is_empty(&gate->chains))
+        forget_oldest_chain(gate);
+    mu_index_clear(&gate->by_digest);
     X509_STORE_free(gate->roots);
     mu_strings_clear(&gate->revoked);
     pthread_mutex_destroy(&gate->lock);
@@ -85,21 +97,39 @@ mu_status mu_gate_recheck(mu_gate *gate, const mu_identity *identity, int64_t no
     return MU_OK;
 }
 
+static mu_index_key key_of(const uint8_t digest[static SHA256_DIGEST_LENGTH]) {
+    mu_index_key key;
+    memcpy(&key, digest, sizeof key);
+    return key;
+}
+
+static mu_status verify_anew(mu_gate *gate, const char *chain, const uint8_t *digest, int64_t now,
+                             verified_chain **out) {
+    MU_SCOPED(mu_chain_drop) mu_chain *certificates = NULL;
+    MU_SCOPED(mu_free_drop) verified_chain *added = NULL;
+    MU_TRY(MU_NEW(added));
+    MU_TRY(mu_chain_from_pem(chain, &certificates));
+    MU_TRY(mu_chain_verify(gate->roots, certificates, now, &added->identity));
+    if (gate->by_digest.keys == MAX_VERIFIED_CHAINS)
+        forget_oldest_chain(gate);
+    memcpy(added->digest, digest, sizeof added->digest);
+    mu_index_add(&gate->by_digest, &added->entry, key_of(digest));
+    *out = MU_TAKE(added);
+    return MU_OK;
+}
+
 static mu_status verify_chain(mu_gate *gate, const char *chain, int64_t now, mu_identity *out) {
-    verified_chain entry;
-    if (!SHA256((const uint8_t *)chain, strlen(chain), entry.digest))
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    if (!SHA256((const uint8_t *)chain, strlen(chain), digest))
         return MU_CRYPTO_ERROR(MU_INTERNAL, "cannot hash a certificate");
     MU_LOCKED(&gate->lock);
-    verified_chain **slot = &gate->cache[(entry.digest[0] << 8 | entry.digest[1]) % CACHE_SLOTS];
-    if (!*slot || memcmp((*slot)->digest, entry.digest, sizeof entry.digest) != 0) {
-        MU_SCOPED(mu_chain_drop) mu_chain *certificates = NULL;
-        MU_TRY(mu_chain_from_pem(chain, &certificates));
-        MU_TRY(mu_chain_verify(gate->roots, certificates, now, &entry.identity));
-        if (!*slot)
-            MU_TRY(MU_NEW(*slot));
-        **slot = entry;
-    }
-    *out = (*slot)->identity;
+    mu_index_entry *found = mu_index_find(&gate->by_digest, key_of(digest));
+    verified_chain *known = found ? MU_OWNER(found, verified_chain, entry) : NULL;
+    if (!known || memcmp(known->digest, digest, sizeof digest) != 0)
+        MU_TRY(verify_anew(gate, chain, digest, now, &known));
+    mu_list_remove(&known->link);
+    mu_list_append(&gate->chains, &known->link);
+    *out = known->identity;
     return MU_OK;
 }
 

@@ -28,6 +28,30 @@ TEST(a_certificate_is_admitted_until_it_expires_or_is_revoked) {
                  MU_UNAUTHENTICATED, "revoked");
 }
 
+TEST(each_of_many_certificates_is_verified_only_once) {
+    enum {
+        MEMBERS = 500,
+        LONG_AGO = 1
+    };
+    REALM trust = realm_open(state, "a");
+    mu_credentials members[MEMBERS];
+    mu_identity who;
+    for (size_t i = 0; i < MEMBERS; i++) {
+        members[i] = realm_certificate(&trust, "w-1", MU_PB_ROLE_WORKER);
+        /* No certificate was valid then, which only verifying it can show. */
+        if (i == 0)
+            assert_fails(
+                mu_gate_admit_certificate(trust.gate, members->certificate, LONG_AGO, &who),
+                MU_UNAUTHENTICATED, "not valid until");
+        assert_ok(
+            mu_gate_admit_certificate(trust.gate, members[i].certificate, mu_unix_now(), &who));
+    }
+    for (size_t i = 0; i < MEMBERS; i++) {
+        assert_ok(mu_gate_admit_certificate(trust.gate, members[i].certificate, LONG_AGO, &who));
+        mu_credentials_clear(&members[i]);
+    }
+}
+
 TEST(another_clusters_credentials_are_refused) {
     REALM ours = realm_open(state, "a");
     REALM theirs = realm_open(state, "b");
@@ -154,6 +178,7 @@ TEST(no_address_can_claim_a_members_name) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         folder_test(a_certificate_is_admitted_until_it_expires_or_is_revoked),
+        folder_test(each_of_many_certificates_is_verified_only_once),
         folder_test(another_clusters_credentials_are_refused),
         folder_test(the_keys_are_the_same_after_a_restart),
         folder_test(no_change_to_a_token_gives_another_identity),
