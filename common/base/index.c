@@ -75,8 +75,8 @@ void mu_index_remove(mu_index *index, mu_index_entry *entry) {
     mu_list_remove(&entry->kin);
 }
 
-mu_index_entry *mu_index_find(mu_index *index, mu_index_key key) {
-    return index->keys ? *place_of(index, key) : NULL;
+mu_index_entry *mu_index_find(const mu_index *index, mu_index_key key) {
+    return index->keys ? *place_of((mu_index *)index, key) : NULL;
 }
 
 void mu_index_clear(mu_index *index) {

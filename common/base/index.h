@@ -29,7 +29,7 @@ void mu_index_add(mu_index *index, mu_index_entry *entry, mu_index_key key);
 void mu_index_remove(mu_index *index, mu_index_entry *entry);
 
 /* The oldest with that key, or NULL. */
-mu_index_entry *mu_index_find(mu_index *index, mu_index_key key);
+mu_index_entry *mu_index_find(const mu_index *index, mu_index_key key);
 
 /* Forgets its entries. */
 void mu_index_clear(mu_index *index);

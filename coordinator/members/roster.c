@@ -1,6 +1,9 @@
 #include "coordinator/members/roster.h"
 
+#include <string.h>
+
 #include "base/text.h"
+#include "tensor/checksum.h"
 
 /* For a worker that does not say its speed. */
 #define USUAL_CORE_SPEED (8 * MU_GIB)
@@ -34,14 +37,17 @@ static void destroy_entry(mu_roster_entry *worker) {
 void mu_roster_close(mu_roster *roster) {
     MU_LIST_EACH (at, &roster->entries)
         destroy_entry(MU_OWNER(at, mu_roster_entry, link));
+    mu_index_clear(&roster->index);
     free(roster);
 }
 
+static mu_index_key key_of(const char *id) {
+    return (mu_index_key){mu_hash_of(id, strlen(id), 0), mu_hash_of(id, strlen(id), 1)};
+}
+
 mu_roster_entry *mu_roster_find(const mu_roster *roster, const char *id) {
-    MU_LIST_EACH (at, &roster->entries)
-        if (mu_text_equal(MU_OWNER(at, mu_roster_entry, link)->id, id))
-            return MU_OWNER(at, mu_roster_entry, link);
-    return NULL;
+    mu_index_entry *found = mu_index_find(&roster->index, key_of(id));
+    return found ? MU_OWNER(found, mu_roster_entry, by_id) : NULL;
 }
 
 mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
@@ -53,6 +59,7 @@ mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
         MU_TRY(MU_NEW(worker));
         MU_SET_TEXT(worker->id, id);
         mu_list_append(&roster->entries, &worker->link);
+        mu_index_add(&roster->index, &worker->by_id, key_of(worker->id));
     }
     mu_pb_drop(&worker->hello);
     worker->hello = MU_TAKE(copy);
@@ -86,6 +93,7 @@ void mu_roster_announce(const mu_roster *roster, const mu_roster_entry *worker, 
 
 void mu_roster_remove(mu_roster *roster, mu_roster_entry *worker) {
     mu_roster_announce(roster, worker, mu_presence_remove(&worker->presence));
+    mu_index_remove(&roster->index, &worker->by_id);
     destroy_entry(worker);
 }
 

@@ -2,12 +2,14 @@
 #ifndef MU_COORDINATOR_MEMBERS_ROSTER_H
 #define MU_COORDINATOR_MEMBERS_ROSTER_H
 
+#include "base/index.h"
 #include "coordinator/members/presence.h"
 #include "coordinator/store/store.h"
 #include "rpc/control.h"
 
 typedef struct mu_roster_entry {
     mu_list link;
+    mu_index_entry by_id;
     char id[MU_ID_SIZE];
     mu_presence presence;
     char session[MU_ID_SIZE];
@@ -32,6 +34,7 @@ typedef struct mu_duties {
 
 typedef struct mu_roster {
     mu_list entries; /* in the order first seen */
+    mu_index index;  /* of those, since each heartbeat looks one up */
     mu_log log;
     mu_list observers;
     /* For whoever places experts to set, before any heartbeat. */
