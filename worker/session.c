@@ -229,6 +229,18 @@ static mu_status say_hello(mu_session *session) {
                                           on_hello, session, &session->call);
 }
 
+/* Beside the coordinator, loopback may be the first of its addresses to answer, and is of no use to
+ * other machines. */
+static void prefer_interface(const mu_strings *coordinators, mu_address *own) {
+    for (size_t i = 0; i < coordinators->count && mu_host_is_loopback(own->host); i++) {
+        mu_address theirs;
+        mu_address route = *own;
+        if (!mu_failed(mu_address_parse(coordinators->items[i], 0, &theirs)) &&
+            !mu_failed(mu_address_route(&theirs, &route)) && mu_text_equal(route.host, theirs.host))
+            *own = route;
+    }
+}
+
 /* A chore, since it may wait for DNS. */
 static mu_status find_own_address(mu_chore *chore) {
     mu_session *session = MU_OWNER(chore, mu_session, chore);
@@ -237,7 +249,9 @@ static mu_status find_own_address(mu_chore *chore) {
     if (*session->found.host)
         return MU_OK;
     MU_TRY(mu_address_parse(mu_channel_address(session->channel), 0, &coordinator));
-    return mu_address_route(&coordinator, &session->found);
+    MU_TRY(mu_address_route(&coordinator, &session->found));
+    prefer_interface(&session->options.credentials->addresses, &session->found);
+    return MU_OK;
 }
 
 static void on_own_address(mu_chore *chore, mu_status outcome) {

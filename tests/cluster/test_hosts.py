@@ -148,6 +148,14 @@ def test_a_worker_gets_no_reserved_name_even_if_it_answers_there(network):
     assert [entry["state"] for entry in status(head)["workers"]] != ["active"]
 
 
+def test_a_worker_that_reaches_the_coordinator_by_loopback_still_advertises_an_interface(network):
+    """As happens when the first address in its token is slow to answer."""
+    head = Host(network, "head", "10.7.0.1")
+    flags = "--coordinator", "127.0.0.1:7100,10.7.0.1:7100"
+    join(head, start_coordinator(head), head.home, *flags)
+    await_workers(head, {"head": ("active", "10.7.0.1:7101")})
+
+
 def test_a_second_worker_on_a_host_finds_a_port_of_its_own(network):
     host = Host(network, "solo", "10.7.0.1")
     command = start_coordinator(host)
