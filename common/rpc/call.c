@@ -252,6 +252,7 @@ static void on_closed(mu_operation *operation, bool succeeded) {
 mu_status mu_call_start(mu_channel *channel, const mu_method *method, const void *request,
                         mu_time deadline, mu_any_function receiver, void *context, mu_call **out) {
     MU_TRY(mu_channel_follow_keyring(channel));
+    mu_linger_review(channel->linger, channel->core);
     MU_SCOPED(mu_free_drop) mu_call *created = NULL;
     MU_TRY(MU_NEW(created));
     *created = (mu_call){

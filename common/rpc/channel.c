@@ -47,9 +47,10 @@ static grpc_channel *connect_lazily(mu_channel *channel) {
     return grpc_channel_create(target, channel->tls, &(grpc_channel_args){count, settings});
 }
 
-static grpc_channel_credentials *create_tls(const mu_credentials *credentials) {
+static grpc_channel_credentials *create_tls(const mu_credentials *credentials, mu_linger *linger) {
     grpc_ssl_pem_key_cert_pair own = {credentials->key, credentials->certificate};
-    return grpc_ssl_credentials_create(credentials->ca, own.cert_chain ? &own : NULL, NULL, NULL);
+    verify_peer_options hooks = mu_linger_hooks(linger);
+    return grpc_ssl_credentials_create(credentials->ca, own.cert_chain ? &own : NULL, &hooks, NULL);
 }
 
 mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
@@ -62,11 +63,14 @@ mu_status mu_channel_open_through(const mu_proxy *proxy, mu_engine *engine,
         MU_TRY(mu_text_format(&authorization, MU_BEARER "%s", credentials->token));
     if (proxy->header)
         MU_TRY(mu_text_format(&header, "%s", proxy->header));
+    MU_SCOPED(mu_blob_drop) mu_linger *linger = NULL;
+    MU_TRY(mu_linger_create(&linger));
     mu_channel *channel = NULL;
     MU_TRY(MU_NEW(channel));
     *channel = (mu_channel){
         .engine = engine,
-        .tls = create_tls(credentials),
+        .tls = create_tls(credentials, linger),
+        .linger = mu_blob_share(linger),
         .keyring = credentials->keyring,
         .certificate_version = MU_KEYRING_FIRST_VERSION,
         .target = *target,
@@ -118,12 +122,14 @@ mu_status mu_channel_open_beside(const mu_channel *model, mu_engine *engine,
                                    &target, &parsed, out);
 }
 
-void mu_channel_renew(mu_channel *channel) {
-    grpc_channel_destroy(channel->core);
-    channel->core = connect_lazily(channel);
+static void disconnect(const mu_channel *channel, grpc_channel **core) {
+    mu_linger_destroy_channel(channel->linger, channel->engine, MU_TAKE(*core));
 }
 
-MU_DEFINE_DROP(grpc_channel, grpc_channel_destroy);
+void mu_channel_renew(mu_channel *channel) {
+    disconnect(channel, &channel->core);
+    channel->core = connect_lazily(channel);
+}
 
 mu_status mu_channel_follow_keyring(mu_channel *channel) {
     if (!channel->keyring)
@@ -134,22 +140,23 @@ mu_status mu_channel_follow_keyring(mu_channel *channel) {
         MU_TRY(mu_keyring_read(channel->keyring, &newest));
         channel->certificate_version = version;
         grpc_channel_credentials_release(channel->tls);
-        channel->tls = create_tls(&newest);
+        channel->tls = create_tls(&newest, channel->linger);
         /* Destroying it now would fail the calls that still wait for its connection. */
-        grpc_channel_drop(&channel->former);
+        disconnect(channel, &channel->former);
         channel->former = channel->core;
         channel->core = connect_lazily(channel);
     }
     if (mu_list_is_empty(&channel->calls))
-        grpc_channel_drop(&channel->former);
+        disconnect(channel, &channel->former);
     return MU_OK;
 }
 
 void mu_channel_close(mu_channel *channel) {
     mu_channel_abandon_calls(channel);
-    grpc_channel_drop(&channel->former);
-    grpc_channel_destroy(channel->core);
+    disconnect(channel, &channel->former);
+    disconnect(channel, &channel->core);
     grpc_channel_credentials_release(channel->tls);
+    mu_blob_release(channel->linger);
     mu_proxy_clear(&channel->proxy);
     free(channel->authorization);
     free(channel);

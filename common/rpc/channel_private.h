@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "rpc/channel.h"
 #include "rpc/core.h"
+#include "rpc/linger.h"
 #include "rpc/proxy.h"
 #include "trust/keyring.h"
 
@@ -12,6 +13,7 @@ struct mu_channel {
     mu_engine *engine;
     grpc_channel *core;
     grpc_channel_credentials *tls;
+    mu_linger *linger;
     mu_keyring *keyring;          /* may be NULL */
     uint64_t certificate_version; /* of that, in `tls` */
     grpc_channel *former;         /* has the last certificate, for the calls that began with it */
