@@ -53,6 +53,7 @@ struct mu_session {
 };
 
 static void dial_coordinator(mu_timer *timer);
+static void repeat_hello(mu_timer *timer);
 static void send_heartbeat(mu_timer *timer);
 static void renew_certificate(mu_timer *timer);
 
@@ -61,14 +62,18 @@ static void after(mu_session *session, mu_time when, void (*step)(mu_timer *time
     mu_timer_set(session->engine, &session->timer, when);
 }
 
+static void note_trouble(mu_session *session, mu_status status) {
+    if (!mu_text_equal(status.message, session->trouble.message))
+        mu_log_write(&session->options.log, MU_LOG_WARNING, "%s; trying again", status.message);
+    session->trouble = status;
+}
+
 /* Does nothing unless `status` is a failure. A new channel is dialled even if the old one might
  * work: this machine's address may have changed under it. */
 static void start_over_if(mu_session *session, mu_status status) {
     if (!mu_failed(status) || session->ending)
         return;
-    if (!mu_text_equal(status.message, session->trouble.message))
-        mu_log_write(&session->options.log, MU_LOG_WARNING, "%s; trying again", status.message);
-    session->trouble = status;
+    note_trouble(session, status);
     if (*session->id)
         session->options.info->state = MU_PB_WORKER_STATE_DISCONNECTED;
     *session->id = '\0';
@@ -211,6 +216,12 @@ static void on_hello(void *context, mu_status status, const mu_pb_hello_reply *r
         mu_engine_stop(session->engine);
         return;
     }
+    /* It is busy with others, and a new handshake would only add to that. */
+    if (status.code == MU_RESOURCE_EXHAUSTED) {
+        note_trouble(session, status);
+        after(session, mu_backoff_next(&session->backoff, mu_now()), repeat_hello);
+        return;
+    }
     start_over_if(session, reply ? accept_welcome(session, reply) : status);
 }
 
@@ -227,6 +238,11 @@ static mu_status say_hello(mu_session *session) {
         .public_key = session->public_key, .offer = options->offer);
     return mu_rpc_coordinator_hello_start(session->channel, &hello, mu_now() + HELLO_TIMEOUT,
                                           on_hello, session, &session->call);
+}
+
+static void repeat_hello(mu_timer *timer) {
+    mu_session *session = MU_OWNER(timer, mu_session, timer);
+    start_over_if(session, say_hello(session));
 }
 
 /* Beside the coordinator, loopback may be the first of its addresses to answer, and is of no use to

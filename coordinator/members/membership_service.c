@@ -14,6 +14,12 @@ enum {
     BEATS_PER_TIMEOUT = 5
 };
 
+/* Each takes milliseconds of cryptography. Without a bound, a crowd that came at once would share
+ * the thread until all of them were late, and then come again, for ever. */
+enum {
+    MAX_GREETINGS = 32
+};
+
 /* What a worker says of itself is kept, and repeated in every status. */
 #define MAX_DESCRIPTION_BYTES (4 * MU_KIB)
 
@@ -22,6 +28,7 @@ struct mu_membership {
     mu_time timeout, interval;
     mu_strings model_types;
     mu_list greetings;
+    size_t greeting_count;
     mu_timer watch;
 };
 
@@ -38,6 +45,7 @@ typedef struct greeting {
 } greeting;
 
 static void destroy_greeting(greeting *pending) {
+    pending->membership->greeting_count--;
     mu_list_remove(&pending->link);
     mu_channel_drop(&pending->channel);
     free(pending);
@@ -140,9 +148,13 @@ static mu_status serve_hello(void *context, mu_request *request, const mu_pb_hel
     mu_membership *membership = context;
     const mu_members *members = &membership->members;
     const char *id = mu_request_identity(request)->id;
+    if (membership->greeting_count == MAX_GREETINGS)
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "the coordinator admits %d workers at a time",
+                        MAX_GREETINGS);
     MU_SCOPED(greeting_drop) greeting *pending = NULL;
     MU_TRY(MU_NEW(pending));
     *pending = (greeting){.membership = membership, .request = request, .hello = hello};
+    membership->greeting_count++;
     MU_TRY(check_hello(pending));
     MU_TRY(mu_id_generate('s', pending->session));
     MU_TRY(mu_channel_open(members->engine, &members->issuer->credentials, id, hello->address,
