@@ -1,5 +1,6 @@
 """What /proc says of processes that are not this one's children."""
 
+import os
 import re
 from pathlib import Path
 
@@ -26,6 +27,21 @@ def parent_of(pid):
 
 def peak_megabytes(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", _status(pid))[1]) / 1000
+
+
+def private_megabytes(pid):
+    """Resident, and not of any file: the kernel may take those pages away at any time."""
+    return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", _status(pid)))) * 1024 / 1e6
+
+
+def descriptor_count(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def cpu_seconds(pid):
+    """In user mode and in the kernel, of all its threads."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def await_gone(pids):
