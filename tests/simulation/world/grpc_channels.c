@@ -52,6 +52,12 @@ STAND_IN(void, grpc_channel_destroy, grpc_channel *channel) {
         sim_close(&channel->connection->socket, "Socket closed");
 }
 
+/* There is no handshake to be in the middle of. */
+STAND_IN(grpc_connectivity_state, grpc_channel_check_connectivity_state, grpc_channel *channel,
+         int connect) {
+    return GRPC_CHANNEL_IDLE;
+}
+
 static sim_link *create_link(char *peer_certificate) {
     sim_link *link = SIM_NEW(sim_link);
     link->socket.broken = sim_link_fail_calls;
