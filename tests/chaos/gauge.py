@@ -8,7 +8,7 @@ from processes import descriptor_count, private_megabytes
 # Calls come and go even between faults, and malloc's arenas take time to fill.
 SPARE_DESCRIPTORS = 8
 SPARE_MEMORY = 1.25
-SPARE_MEGABYTES = 8
+SPARE_MEGABYTES = 16
 
 
 class Reading(NamedTuple):

@@ -79,7 +79,7 @@ def test_a_failure_ends_a_streak_and_half_a_line_waits_for_the_rest(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "leak", [f"[os.dup(0) for _ in range({SPARE_DESCRIPTORS + 1})]", "b'x' * 20_000_000"]
+    "leak", [f"[os.dup(0) for _ in range({SPARE_DESCRIPTORS + 1})]", "b'x' * 40_000_000"]
 )
 def test_the_gauge_sees_a_leak(leak):
     script = f"import os; input('ready\\n'); kept = {leak}; input('done\\n')"
