@@ -1,0 +1,117 @@
+"""Many workers at once, and the connections that a busy daemon gives up on. bench/members.py has
+the figures."""
+
+import contextlib
+import resource
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from callers import call, channel_to, login
+from harness import PATIENCE, Daemon, wait_until
+from relay import Relay
+
+GREETINGS = 32
+EMPTY_SETTINGS_FRAME = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+
+
+@pytest.fixture
+def listener():
+    with socket.create_server(("127.0.0.1", 0), backlog=1000) as listener:
+        listener.settimeout(PATIENCE)
+        yield listener
+
+
+def hello_from(listener):
+    return {
+        "model_types": ["mixtral"],
+        "hardware": {"cores": 1, "memory_bytes": 1 << 30},
+        "address": f"127.0.0.1:{listener.getsockname()[1]}",
+    }
+
+
+@contextlib.contextmanager
+def soft_descriptor_limit(count):
+    """For the processes that are started meanwhile."""
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (count, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+
+
+@pytest.mark.heavy
+def test_more_members_than_the_soft_limit_on_descriptors_join_and_return_after_a_kill(start):
+    count = 80
+    with soft_descriptor_limit(count):
+        cluster = start()
+    flags = ["--join", cluster.token("worker"), "--count", count]
+    members = Daemon("bench-members", cluster.folder / "members", flags, cluster.base_env)
+
+    def active():
+        ids = {each["id"] for each in cluster.status()["workers"] if each["state"] == "active"}
+        return len(ids) == count and ids
+
+    try:
+        first = wait_until(active, "all have joined", 2 * PATIENCE)
+        cluster.coordinator.kill()
+        cluster.restart_coordinator()
+        assert wait_until(active, "all are back", 2 * PATIENCE) == first
+    finally:
+        members.kill()
+
+
+def test_a_worker_that_finds_the_coordinator_busy_asks_again_on_the_same_connection(
+    start, listener
+):
+    cluster = start()
+    token = cluster.token("worker")
+    with (
+        contextlib.closing(channel_to(cluster, cluster.coordinator, token)) as crowd,
+        Relay(cluster.address) as relay,
+    ):
+        worker = cluster.add_worker("--coordinator", relay.address)
+        worker.stop()
+        hellos = []
+
+        def is_turned_away():
+            """Each dial-back lasts until its deadline, as nobody accepts it."""
+            hellos[:] = [each for each in hellos if not each.done()]
+            for _ in range(GREETINGS + 1 - len(hellos)):
+                wish = hello_from(listener)
+                hellos.append(crowd.start("Coordinator/Hello", wish, PATIENCE, "unary_unary"))
+            return f"admits {GREETINGS} workers at a time" in worker.log
+
+        is_turned_away()
+        wait_until(lambda: any(each.done() for each in hellos), "there is no room")
+        worker.start()
+        wait_until(is_turned_away, "the worker is turned away")
+        connections = relay.connections
+        listener.close()
+        cluster.await_state(worker, "active")
+        # A joiner's new certificate takes one.
+        assert relay.connections <= connections + 1
+
+
+def test_a_connection_that_is_given_up_just_after_its_handshake_is_closed(
+    start, listener, tmp_path
+):
+    cluster = start()
+    folder = login(cluster, tmp_path / "slow", "worker")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    tls.set_alpn_protocols(["h2"])
+    with ThreadPoolExecutor() as pool:
+        hello = pool.submit(
+            call, cluster, cluster.coordinator, folder, "Hello", **hello_from(listener)
+        )
+        with tls.wrap_socket(listener.accept()[0], server_side=True) as dial_back:
+            assert "did not answer" in hello.result().problem
+            dial_back.sendall(EMPTY_SETTINGS_FRAME)
+            dial_back.settimeout(15)  # unanswered pings would end it in any case, but later
+            with contextlib.suppress(ConnectionResetError):
+                while dial_back.recv(4096):
+                    pass
