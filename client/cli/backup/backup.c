@@ -5,6 +5,7 @@
 #include <fts.h>
 #include <sqlite3.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -62,6 +63,14 @@ static mu_status hold_file(snapshot *self, const char *path, const char *name) {
     return MU_OK;
 }
 
+/* A checkpoint loses its name before its files, so one that still has it was listed whole. */
+static mu_status check_still_there(const FTSENT *folder) {
+    struct stat now;
+    if (stat(folder->fts_path, &now) != 0 || now.st_ino != folder->fts_statp->st_ino)
+        return MU_ERROR(MU_NOT_FOUND, "%s was replaced as it was being read", folder->fts_path);
+    return MU_OK;
+}
+
 /* NOT_FOUND if something went as it was being listed, as old checkpoints do. */
 static mu_status hold_files(const mu_path *folder, snapshot *out) {
     MU_SCOPED(FTS_drop)
@@ -72,6 +81,8 @@ static mu_status hold_files(const mu_path *folder, snapshot *out) {
             fts_set(tree, entry, FTS_SKIP);
         else if (entry->fts_info == FTS_F)
             MU_TRY(hold_file(out, entry->fts_path, entry->fts_path + strlen(folder->text) + 1));
+        else if (entry->fts_info == FTS_DP)
+            MU_TRY(check_still_there(entry));
         else if (entry->fts_info == FTS_NS || entry->fts_info == FTS_DNR ||
                  entry->fts_info == FTS_ERR)
             return MU_ERRNO(entry->fts_errno, "cannot read %s", entry->fts_path);
