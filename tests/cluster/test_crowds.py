@@ -13,7 +13,6 @@ from callers import call, channel_to, login
 from harness import PATIENCE, Daemon, wait_until
 from relay import Relay
 
-GREETINGS = 32
 EMPTY_SETTINGS_FRAME = bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
 
 
@@ -64,9 +63,7 @@ def test_more_members_than_the_soft_limit_on_descriptors_join_and_return_after_a
         members.kill()
 
 
-def test_a_worker_that_finds_the_coordinator_busy_asks_again_on_the_same_connection(
-    start, listener
-):
+def test_a_worker_that_is_turned_away_asks_again_on_the_same_connection(start, listener):
     cluster = start()
     token = cluster.token("worker")
     with (
@@ -75,15 +72,15 @@ def test_a_worker_that_finds_the_coordinator_busy_asks_again_on_the_same_connect
     ):
         worker = cluster.add_worker("--coordinator", relay.address)
         worker.stop()
-        hellos = []
+        hellos, most = [], 32
 
         def is_turned_away():
             """Each dial-back lasts until its deadline, as nobody accepts it."""
             hellos[:] = [each for each in hellos if not each.done()]
-            for _ in range(GREETINGS + 1 - len(hellos)):
+            for _ in range(most + 1 - len(hellos)):
                 wish = hello_from(listener)
                 hellos.append(crowd.start("Coordinator/Hello", wish, PATIENCE, "unary_unary"))
-            return f"admits {GREETINGS} workers at a time" in worker.log
+            return f"admits {most} workers at a time" in worker.log
 
         is_turned_away()
         wait_until(lambda: any(each.done() for each in hellos), "there is no room")

@@ -54,6 +54,11 @@ ELSEWHERE = [
         {"20,000": "most = 20000;"},
     ),
     (
+        "Workers being dialled back at once",
+        "cluster/test_crowds.py::test_a_worker_that_is_turned_away_asks_again_on_the_same_connection",
+        {"32": "most = [], 32"},
+    ),
+    (
         "A daemon that is told to stop",
         "cluster/test_stopping.py::test_a_handover_that_cannot_finish_is_given_up",
         {},
