@@ -175,10 +175,11 @@ def test_messages_that_never_end_take_only_a_share_of_memory(start, connect, tmp
     client, share = connect(cluster.address, cluster.credentials), int(limit * memory)
     call = client.open("Coordinator/Exec", end=False)
     client.send(call, framed(b"", 4 * GIB - 1))
-    client.send_zeros(call, share * 7 // 8)
+    # gRPC's own buffers count too, and they grow when it falls behind.
+    client.send_zeros(call, share // 2)
     client.settle()
     assert not call.ended
-    client.send_zeros(call, share // 2)
+    client.send_zeros(call, share * 7 // 8)
     ended(client, call)
     assert peak_megabytes(cluster.coordinator.pid) < memory / 1e6
     assert cluster.status()["coordinator"]["pid"]

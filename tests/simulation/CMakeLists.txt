@@ -21,4 +21,5 @@ if(MUSTER_SANITIZE MATCHES address)
   add_test(NAME simulation COMMAND test-simulation --first 1000 --seeds 100)
 elseif(NOT MUSTER_SANITIZE)
   add_test(NAME simulation COMMAND test-simulation --seeds 1000)
+  set_tests_properties(simulation PROPERTIES COST 30) # so that it starts first
 endif()

@@ -44,5 +44,5 @@ muster_unit_tests(messaging mu_coordinator)
 if(NOT MUSTER_SANITIZE MATCHES thread)
   muster_unit_tests(storage mu_coordinator mu_worker)
   # It starts a thousand coordinators.
-  set_tests_properties(storage_coordinator_test PROPERTIES DISABLED "${MUSTER_SANITIZE}")
+  set_tests_properties(storage_coordinator_test PROPERTIES COST 30 DISABLED "${MUSTER_SANITIZE}")
 endif()
