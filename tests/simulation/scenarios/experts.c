@@ -130,12 +130,14 @@ static bool run_layer(mu_model *model) {
     return true;
 }
 
-/* NULL if there are too few workers just now, no coordinator, or no source within their reach. */
+/* NULL if there are too few workers just now, no coordinator, or no source within their reach; or
+ * if an unload that was held up has overtaken it. */
 static mu_model *load(mu_cluster *cluster, mu_model_options options) {
     mu_model *model = NULL;
     options.size = sizeof options;
     SIM_CALL(mu_model_load(cluster, MODEL, &options, &model), LONG_CALL,
-             SIM_UNREACHED | SIM_CODE(MU_FAILED_PRECONDITION) | SIM_CODE(MU_NOT_FOUND));
+             SIM_UNREACHED | SIM_CODE(MU_FAILED_PRECONDITION) | SIM_CODE(MU_NOT_FOUND) |
+                 SIM_CODE(MU_ABORTED));
     return model;
 }
 
