@@ -341,7 +341,8 @@ void mu_job_session_hear(mu_job_session *session, const mu_piece *piece, mu_time
     if (mu_job_session_is_forming(session)) {
         /* No run has begun, so another client may yet take its place. */
         if (piece->leaving)
-            expel(session, piece->rank, 0, MU_ERROR(MU_CANCELLED, "the rank has left"));
+            expel(session, piece->rank, 0,
+                  MU_ERROR(MU_ABORTED, "a client that claimed rank %u has left", piece->rank));
         return;
     }
     session->last_active = now;

@@ -412,8 +412,17 @@ TEST(long_lists_of_ranks_are_cut_short) {
                         "ranks 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28 and 185 more");
 }
 
+TEST(a_client_that_overlaps_one_that_leaves_is_told_so) {
+    RIG(test, 2);
+    rig_send(&test, streamed(0, 0, 1, 7));
+    const caller *successor = rig_send(&test, streamed(0, 0, 2, 8));
+    rig_hear(&test, (mu_piece){.manner = MU_STREAMED, .client = 7, .leaving = true});
+    assert_refused(successor, MU_ABORTED, "a client that claimed rank 0 has left");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_client_that_overlaps_one_that_leaves_is_told_so),
         cmocka_unit_test(floats_are_summed_in_rank_order_whoever_comes_first),
         cmocka_unit_test(calls_in_flight_may_arrive_in_any_order),
         cmocka_unit_test(resent_contribution_counts_once_before_the_result_and_after),
