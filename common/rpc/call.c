@@ -133,7 +133,7 @@ static void read_on(mu_task *task) {
 
 static mu_status outcome_of(const mu_call *call) {
     if (mu_failed(call->flaw))
-        return mu_channel_explain(call->channel, call->flaw, mu_now() - call->started);
+        return call->flaw;
     if (call->code == GRPC_STATUS_OK) {
         if (!call->method->server_streams && !call->unary_reply)
             return MU_ERROR(MU_INTERNAL, "%s ended with no reply", call->method->path);

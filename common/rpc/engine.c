@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/lock.h"
+#include "rpc/agenda.h"
 #include "rpc/core.h"
 #include "rpc/watcher.h"
 
@@ -13,17 +14,10 @@
  * comes, it gets one this often. */
 #define QUEUE_INTERVAL (40 * MU_MICROSECOND)
 
-/* Timers are sorted in several lists, by how far ahead they were set. Those of one list mostly come
- * in order, so none has to pass thousands of later ones. */
-enum {
-    HORIZONS = 8,
-    HORIZON_RATIO = 8
-};
-
 struct mu_engine {
     grpc_completion_queue *queue;
-    size_t operations;        /* pending, apart from `wake` */
-    mu_list timers[HORIZONS]; /* each soonest first */
+    size_t operations; /* pending, apart from `wake` */
+    mu_agenda agenda;
     mu_list postponed, deferred;
     bool deferring; /* one of those is running */
     mu_time poll_until;
@@ -61,8 +55,7 @@ mu_status mu_engine_create(mu_engine **out) {
     engine->bell = grpc_channel_create_call(engine->bell_channel, NULL, 0, engine->queue,
                                             grpc_slice_from_static_string("/bell"), NULL,
                                             mu_time_to_grpc(MU_NEVER), NULL);
-    for (size_t i = 0; i < HORIZONS; i++)
-        mu_list_init(&engine->timers[i]);
+    mu_agenda_init(&engine->agenda);
     mu_list_init(&engine->postponed);
     mu_list_init(&engine->deferred);
     mu_list_init(&engine->sources);
@@ -192,57 +185,15 @@ static void run_posted(mu_engine *engine) {
     }
 }
 
-static size_t horizon_of(mu_time when) {
-    mu_time now = mu_now();
-    size_t horizon = 0;
-    for (mu_time span = MU_MILLISECOND; horizon < HORIZONS - 1 && when > now + span; horizon++)
-        span *= HORIZON_RATIO;
-    return horizon;
-}
-
 void mu_timer_set(mu_engine *engine, mu_timer *timer, mu_time when) {
-    mu_timer_cancel(timer);
-    timer->when = when;
-    mu_list *timers = &engine->timers[horizon_of(when)];
-    mu_list *before = timers->previous;
-    while (before != timers && MU_OWNER(before, mu_timer, link)->when > when)
-        before = before->previous;
-    mu_list_insert_after(before, &timer->link);
+    mu_agenda_add(&engine->agenda, timer, when);
     if (when < engine->asleep_until)
         mu_engine_nudge(engine);
 }
 
-void mu_timer_cancel(mu_timer *timer) {
-    mu_list_remove(&timer->link);
-}
-
-/* NULL if none is set. */
-static mu_timer *soonest_timer(const mu_engine *engine) {
-    mu_timer *soonest = NULL;
-    for (const mu_list *timers = engine->timers; timers < engine->timers + HORIZONS; timers++) {
-        if (mu_list_is_empty(timers))
-            continue;
-        mu_timer *first = MU_OWNER(timers->next, mu_timer, link);
-        /* Of two that are due together, the one that was set from further off was set first. */
-        if (!soonest || first->when <= soonest->when)
-            soonest = first;
-    }
-    return soonest;
-}
-
-static mu_time next_timer(const mu_engine *engine) {
-    const mu_timer *soonest = soonest_timer(engine);
-    return soonest ? soonest->when : MU_NEVER;
-}
-
-static bool fire_timers(mu_engine *engine) {
-    bool fired = false;
-    mu_time now = mu_now();
-    for (mu_timer *timer; (timer = soonest_timer(engine)) && timer->when <= now; fired = true) {
-        mu_timer_cancel(timer);
-        timer->fire(timer);
-    }
-    return fired;
+void mu_timer_hasten(mu_engine *engine, mu_timer *timer, mu_time when) {
+    if (!mu_timer_is_set(timer) || when < timer->when)
+        mu_timer_set(engine, timer, when);
 }
 
 void mu_engine_expect_soon(mu_engine *engine) {
@@ -282,7 +233,7 @@ bool mu_engine_doze(mu_engine *engine, mu_time *until) {
     MU_LIST_EACH (at, &engine->sources)
         if (!MU_OWNER(at, mu_source, link)->doze(MU_OWNER(at, mu_source, link)))
             return false;
-    *until = engine->asleep_until = next_timer(engine);
+    *until = engine->asleep_until = mu_agenda_next(&engine->agenda);
     return true;
 }
 
@@ -340,7 +291,7 @@ static bool poll_all(mu_engine *engine, mu_time now) {
 static bool await_event(mu_engine *engine, mu_time deadline) {
     for (engine->nudged = false; !engine->nudged;) {
         mu_time now = mu_now();
-        mu_time until = MU_MIN(deadline, next_timer(engine));
+        mu_time until = MU_MIN(deadline, mu_agenda_next(&engine->agenda));
         bool expecting = now < engine->poll_until && engine->operations > 0;
         if (now < until && !expecting && mu_engine_doze(engine, &(mu_time){0}))
             return await_queue(engine, until) || poll_sources(engine);
@@ -380,7 +331,7 @@ bool mu_engine_step(mu_engine *engine, mu_time deadline) {
     for (mu_list *link; (link = mu_list_pop(&engine->postponed));)
         MU_OWNER(link, mu_task, link)->run(MU_OWNER(link, mu_task, link));
     bool worked = await_event(engine, deadline);
-    worked |= fire_timers(engine);
+    worked |= mu_agenda_fire(&engine->agenda);
     run_deferred(engine);
     return worked;
 }

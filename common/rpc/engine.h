@@ -93,4 +93,11 @@ void mu_engine_look_out(mu_engine *engine, mu_time until);
 void mu_timer_set(mu_engine *engine, mu_timer *timer, mu_time when);
 void mu_timer_cancel(mu_timer *timer);
 
+/* Sets it, unless it is set for `when` or sooner. */
+void mu_timer_hasten(mu_engine *engine, mu_timer *timer, mu_time when);
+
+static inline bool mu_timer_is_set(const mu_timer *timer) {
+    return mu_list_is_linked(&timer->link);
+}
+
 #endif

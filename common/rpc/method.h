@@ -36,6 +36,11 @@ typedef struct mu_method {
     void (*receive)(mu_any_function receiver, void *context, mu_status status, const void *reply);
 } mu_method;
 
+/* Whether its caller asks once, and then only listens for news. */
+static inline bool mu_method_listens(const mu_method *method) {
+    return method->server_streams && !method->client_streams;
+}
+
 typedef struct mu_service {
     const char *name; /* "muster.v1.Worker" */
     const mu_method *const *methods;

@@ -12,22 +12,11 @@ enum {
 /* About what gRPC takes to hold a message, beside its bytes. */
 #define MESSAGE_OVERHEAD 400
 
-/* What a caller with no identity may send, and how long it may take to. */
+/* What a caller with no identity may send. */
 #define ANONYMOUS_BYTES MU_KIB
-#define ANONYMOUS_PATIENCE (2 * MU_SECOND)
-
-/* Of calls that have no identity or were refused, and that their callers keep unfinished. */
-enum {
-    MAX_LOITERERS = 1024
-};
 
 static bool is_stranger(const mu_served_call *call) {
     return !call->caller.role && call->lane->server->gate;
-}
-
-/* Such a call asks once, and then only listens for news. */
-static bool listens(const mu_method *method) {
-    return method->server_streams && !method->client_streams;
 }
 
 /* Its size is noted now, as gRPC empties what it is given. */
@@ -114,7 +103,8 @@ static void count_ending(const mu_served_call *call) {
 
 /* Only answers count. What a server sends unasked is paced by its handler, and often shared. */
 static void charge_caller(mu_served_call *call) {
-    if (!call->line.tab || call->binding->method->greets || listens(call->binding->method))
+    if (!call->line.tab || call->binding->method->greets ||
+        mu_method_listens(call->binding->method))
         return;
     size_t leaving = call->outgoing ? call->outgoing_bytes : 0;
     mu_tab_line_charge(&call->line, leaving + mu_served_call_backlog(call));
@@ -122,17 +112,12 @@ static void charge_caller(mu_served_call *call) {
         mu_served_call_review(MU_OWNER(next, mu_served_call, line));
 }
 
-static void stop_loitering(mu_served_call *call) {
-    call->lane->loiterer_count -= mu_list_is_linked(&call->loitering);
-    mu_list_remove(&call->loitering);
-}
-
 void mu_served_call_advance(mu_served_call *call) {
     mu_served_call_send(call);
     charge_caller(call);
     receive_next(call);
     if (call->input_over && !call->sending.pending)
-        stop_loitering(call);
+        mu_lane_remove_loiterer(call);
     if (call->holds > 0 || is_receiving(call) || call->sending.pending || call->closing.pending)
         return;
     count_ending(call);
@@ -205,7 +190,7 @@ void mu_served_call_review(mu_served_call *call) {
 
 /* The coordinator cannot be revoked, and its stream to a group's member may outlast any number of
  * its certificates. */
-static mu_status recheck_caller(const mu_served_call *call) {
+mu_status mu_served_call_recheck(const mu_served_call *call) {
     if (call->caller.role == MU_PB_ROLE_UNSPECIFIED || call->caller.role == MU_PB_ROLE_COORDINATOR)
         return MU_OK;
     return mu_gate_recheck(call->lane->server->gate, &call->caller, mu_unix_now());
@@ -223,7 +208,7 @@ static mu_status decode(const mu_served_call *call, grpc_byte_buffer *bytes, mu_
 
 static mu_status take_request(mu_served_call *call, grpc_byte_buffer *bytes, mu_request **out) {
     MU_SCOPED(grpc_byte_buffer_drop) grpc_byte_buffer *owned = bytes;
-    MU_TRY(recheck_caller(call));
+    MU_TRY(mu_served_call_recheck(call));
     MU_SCOPED(mu_free_drop) mu_request *request = NULL;
     MU_TRY(MU_NEW(request));
     *request = (mu_request){.call = call, .opening = !owned};
@@ -241,8 +226,8 @@ static void dispatch(mu_served_call *call, grpc_byte_buffer *bytes) {
     const mu_binding *binding = call->binding;
     call->heard = true;
     /* gRPC would keep what a stranger sent after its request for as long as it listened. */
-    call->input_over =
-        !binding->method->client_streams && !(is_stranger(call) && listens(binding->method));
+    call->input_over = !binding->method->client_streams &&
+                       !(is_stranger(call) && mu_method_listens(binding->method));
     mu_request *request = NULL;
     mu_status status = take_request(call, bytes, &request);
     if (mu_failed(status)) {
@@ -312,10 +297,6 @@ static void on_closed(mu_operation *operation, bool succeeded) {
     mu_served_call_advance(call);
 }
 
-static mu_status shutting_down(void) {
-    return MU_ERROR(MU_UNAVAILABLE, "the server is shutting down");
-}
-
 /* The caller sends nothing until it has these headers. */
 static void answer_invitation(mu_served_call *call) {
     mu_engine *engine = call->lane->engine;
@@ -331,31 +312,11 @@ static void answer_invitation(mu_served_call *call) {
     mu_operation_start(engine, &call->sending, call->core, &batch, 1);
 }
 
-static mu_served_call *oldest_loiterer(const mu_lane *lane) {
-    return lane->loiterer_count ? MU_OWNER(lane->loiterers.next, mu_served_call, loitering) : NULL;
-}
-
-static void move_on(mu_served_call *loiterer, mu_status reason) {
-    stop_loitering(loiterer);
-    mu_served_call_cancel(loiterer, reason);
-}
-
-/* The oldest gives way. An honest call is over in moments, so no flood keeps one out. */
-static void start_loitering(mu_served_call *call) {
-    mu_lane *lane = call->lane;
-    if (lane->loiterer_count == MAX_LOITERERS)
-        move_on(oldest_loiterer(lane),
-                MU_ERROR(MU_RESOURCE_EXHAUSTED, "%d later calls with no identity are unfinished",
-                         MAX_LOITERERS));
-    mu_list_append(&lane->loiterers, &call->loitering);
-    lane->loiterer_count++;
-}
-
 static mu_status open_line(mu_served_call *call) {
     const mu_server *server = call->lane->server;
     MU_TRY(call->outcome);
     if (server->closing)
-        return shutting_down();
+        return MU_SHUTTING_DOWN("server");
     return mu_tab_line_open(&call->lane->tabs, call->caller.id,
                             (size_t)(call->binding - server->bindings), server->binding_count,
                             &call->line);
@@ -369,7 +330,7 @@ static void start_serving(mu_task *task) {
     if (mu_failed(verdict))
         mu_served_call_end(call, verdict);
     if (mu_failed(verdict) || is_stranger(call))
-        start_loitering(call);
+        mu_lane_add_loiterer(call);
     grpc_op batch = {.op = GRPC_OP_RECV_CLOSE_ON_SERVER,
                      .data.recv_close_on_server = {&call->cancelled}};
     mu_operation_start(lane->engine, &call->closing, call->core, &batch, 1);
@@ -412,38 +373,4 @@ void mu_served_call_begin(mu_lane *lane, grpc_call *core, const mu_admission *ad
         start_serving(&call->arrival);
     else
         mu_engine_post(lane->engine, &call->arrival);
-}
-
-void mu_lane_evict(mu_lane *lane) {
-    mu_time overdue = mu_now() - ANONYMOUS_PATIENCE;
-    for (mu_served_call *call; (call = oldest_loiterer(lane)) && call->started < overdue;)
-        move_on(call, MU_ERROR(MU_DEADLINE_EXCEEDED, "a call with no identity may take %g s",
-                               mu_seconds(ANONYMOUS_PATIENCE)));
-    MU_LIST_EACH (at, &lane->calls) {
-        mu_served_call *call = MU_OWNER(at, mu_served_call, link);
-        mu_status verdict = recheck_caller(call);
-        if (mu_failed(verdict) && call->closing.pending)
-            mu_served_call_cancel(call, verdict);
-    }
-}
-
-void mu_lane_wind_down(mu_lane *lane) {
-    MU_LIST_EACH (at, &lane->calls) {
-        mu_served_call *call = MU_OWNER(at, mu_served_call, link);
-        bool endless = call->binding && listens(call->binding->method);
-        bool idle = !call->input_over && mu_list_is_empty(&call->requests);
-        if (endless || idle)
-            mu_served_call_end(call, shutting_down());
-        call->input_over = true;
-        mu_served_call_send(call);
-    }
-}
-
-bool mu_lane_is_busy(const mu_lane *lane) {
-    MU_LIST_EACH (at, &lane->calls) {
-        const mu_served_call *call = MU_OWNER(at, mu_served_call, link);
-        if (call->closing.pending || call->sending.pending)
-            return true;
-    }
-    return false;
 }

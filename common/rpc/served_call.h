@@ -77,6 +77,13 @@ void mu_served_call_end(mu_served_call *call, mu_status failure);
 /* Drops those, and works even when the caller has stopped reading. */
 void mu_served_call_cancel(mu_served_call *call, mu_status failure);
 
+/* Whether the gate still admits its caller. */
+MU_MUST_USE mu_status mu_served_call_recheck(const mu_served_call *call);
+
+/* For a call that has no right to stay long. The second accepts any call. */
+void mu_lane_add_loiterer(mu_served_call *call);
+void mu_lane_remove_loiterer(mu_served_call *call);
+
 /* Whether its watcher should run. */
 bool mu_request_is_due(const mu_request *request);
 

@@ -20,6 +20,10 @@
 
 typedef struct mu_server mu_server;
 
+/* What requests fail with when `who`, a literal, stops; and when nobody waits for their answers. */
+#define MU_SHUTTING_DOWN(who) MU_ERROR(MU_UNAVAILABLE, "the " who " is shutting down")
+#define MU_CALLER_HAS_LEFT MU_ERROR(MU_CANCELLED, "the caller has left")
+
 typedef struct mu_server_options {
     const mu_service *services[2];     /* the second may be NULL */
     mu_address listen;                 /* port 0 picks a free one */

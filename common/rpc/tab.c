@@ -29,7 +29,7 @@ static mu_status find_or_add(mu_index *tabs, const char *id, size_t method_count
         *out = MU_OWNER(found, mu_tab, entry);
         return MU_OK;
     }
-    MU_TRY(mu_allocated(*out = calloc(1, sizeof(mu_tab) + method_count * sizeof(arrears))));
+    MU_TRY(mu_allocated(*out = mu_allocate(1, sizeof(mu_tab) + method_count * sizeof(arrears))));
     for (size_t i = 0; i < method_count; i++)
         mu_list_init(&(*out)->methods[i].waiting);
     mu_index_add(tabs, &(*out)->entry, key);

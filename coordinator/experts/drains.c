@@ -116,7 +116,7 @@ static void on_saved(void *context, mu_status outcome) {
 
 static void on_caller_gone(void *self, mu_request *request) {
     (void)request;
-    end_drain(self, MU_ERROR(MU_CANCELLED, "the caller has left"));
+    end_drain(self, MU_CALLER_HAS_LEFT);
 }
 
 static mu_status serve_drain(void *context, mu_request *request,
@@ -147,7 +147,6 @@ mu_status mu_drains_serve(mu_server *server, const mu_experts *experts, mu_drain
 
 void mu_drains_destroy(mu_drains *drains) {
     MU_LIST_EACH (at, &drains->all)
-        end_drain(MU_OWNER(at, drain, link),
-                  MU_ERROR(MU_UNAVAILABLE, "the coordinator is shutting down"));
+        end_drain(MU_OWNER(at, drain, link), MU_SHUTTING_DOWN("coordinator"));
     free(drains);
 }

@@ -111,8 +111,7 @@ mu_status mu_registry_open(mu_engine *engine, mu_store *store, mu_log log, mu_ti
 void mu_registry_close(mu_registry *registry) {
     registry->changed = NULL;
     MU_LIST_EACH (at, &registry->models)
-        mu_registry_remove(MU_OWNER(at, mu_placed, link),
-                           MU_ERROR(MU_UNAVAILABLE, "the coordinator is shutting down"));
+        mu_registry_remove(MU_OWNER(at, mu_placed, link), MU_SHUTTING_DOWN("coordinator"));
     free(registry);
 }
 
@@ -198,7 +197,7 @@ static void answer_loaded(const mu_placed *placed, mu_request *request) {
 static void stop_waiting(void *context, mu_request *request) {
     MU_SCOPED(mu_free_drop) waiter *gone = context;
     mu_list_remove(&gone->link);
-    mu_request_fail(request, MU_ERROR(MU_CANCELLED, "the caller has left"));
+    mu_request_fail(request, MU_CALLER_HAS_LEFT);
 }
 
 mu_status mu_placed_await(mu_placed *placed, mu_request *request) {

@@ -23,9 +23,8 @@ typedef struct mu_placed {
     mu_registry *registry;
     uint64_t serial; /* tells it from an earlier model of the same name; never 0 */
     mu_ledger ledger;
-    mu_routes
-        *routes;  /* as of the last review. Its model has the name, the path and the manifest */
-    bool loading; /* for the first time */
+    mu_routes *routes;   /* as of the last review; its model has the name, path and manifest */
+    bool loading;        /* for the first time */
     bool has_checkpoint; /* the coordinator may have a copy */
     mu_status problem;   /* why copies that should move cannot */
 
