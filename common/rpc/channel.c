@@ -34,6 +34,7 @@ static grpc_channel *connect_lazily(mu_channel *channel) {
         MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, ping_ms),
         MU_GRPC_INTEGER(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1),
         MU_GRPC_INTEGER(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
+        MU_GRPC_INTEGER(GRPC_ARG_HTTP2_BDP_PROBE, !channel->target.light),
         /* What gRPC itself makes of grpc.http_proxy. Given that, it would first read no_proxy its
          * own way, in which "0.1" covers 10.0.0.1, and would refuse an '@' in a password. */
         STRING_SETTING("grpc.http_connect_server", channel->address.text),

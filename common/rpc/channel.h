@@ -22,6 +22,7 @@ typedef struct mu_channel_target {
     char title[192];   /* in messages, such as "worker w1" */
     mu_time keepalive; /* as a server's */
     bool tls_only;     /* no stream takes a shortcut */
+    bool light;        /* replies are small, so no pings are spent on sizing a window for them */
 } mu_channel_target;
 
 /* The same, for any server. */

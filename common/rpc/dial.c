@@ -5,13 +5,15 @@
 
 #define HEAD_START (250 * MU_MILLISECOND)
 
-/* Over all the addresses; channel.h says why there are two. */
-#define ROUNDS 2
+/* That channel.h asks for. The second follows a failure, never a delay: a coordinator that is slow
+ * to answer has handshakes enough. */
+#define TRIES 2
 
 typedef struct attempt {
     mu_dial *dial;
     mu_address address;
     bool proxied;
+    unsigned tries;
     mu_channel *channel;
     mu_status failure;
 } attempt;
@@ -19,6 +21,7 @@ typedef struct attempt {
 struct mu_dial {
     mu_engine *engine;
     const mu_credentials *credentials;
+    bool light; /* as a channel's target */
     mu_time deadline;
     mu_dial_done done;
     void *context;
@@ -68,20 +71,26 @@ static void note_failure(attempt *failed, mu_status status) {
         mu_timer_set(dial->engine, &dial->next, 0);
 }
 
+static mu_status begin_attempt(attempt *next);
+
 static void on_health(void *context, mu_status status, const mu_pb_health_check_response *reply) {
     attempt *tried = context;
     if (reply)
         finish(tried->dial, MU_OK, MU_TAKE(tried->channel));
-    else
+    else if (status.code != MU_UNAVAILABLE || tried->tries == TRIES ||
+             mu_failed(begin_attempt(tried)))
         note_failure(tried, status);
 }
 
 static mu_status begin_attempt(attempt *next) {
     const mu_dial *dial = next->dial;
     MU_SCOPED(mu_proxy_clear) mu_proxy proxy = {0};
+    next->tries++;
+    mu_channel_drop(&next->channel);
     if (next->proxied)
         MU_TRY(mu_proxy_read(&proxy));
     mu_channel_target target = mu_channel_target_of(NULL);
+    target.light = dial->light;
     MU_TRY(mu_channel_open_through(&proxy, dial->engine, dial->credentials, &target, &next->address,
                                    &next->channel));
     return mu_rpc_health_v1_health_check_start(next->channel, &MU_PB(health_check_request),
@@ -100,11 +109,11 @@ static void try_next(mu_timer *timer) {
 
 static mu_status plan_attempts(mu_dial *dial, bool with_proxy) {
     const mu_strings *addresses = &dial->credentials->addresses;
-    MU_TRY(MU_NEW_ARRAY(dial->attempts, ROUNDS * addresses->count * (with_proxy ? 2 : 1)));
-    for (size_t i = 0; i < ROUNDS * addresses->count; i++) {
+    MU_TRY(MU_NEW_ARRAY(dial->attempts, addresses->count * (with_proxy ? 2 : 1)));
+    for (size_t i = 0; i < addresses->count; i++) {
         attempt planned = {.dial = dial};
-        planned.failure = mu_address_parse(addresses->items[i % addresses->count],
-                                           MU_COORDINATOR_PORT, &planned.address);
+        planned.failure =
+            mu_address_parse(addresses->items[i], MU_COORDINATOR_PORT, &planned.address);
         if (with_proxy && !mu_failed(planned.failure) && !mu_proxy_exempts(&planned.address))
             dial->attempts[dial->count++] =
                 (attempt){.dial = dial, .address = planned.address, .proxied = true};
@@ -133,7 +142,9 @@ static mu_status start(mu_engine *engine, const mu_credentials *credentials, mu_
 
 mu_status mu_dial_start(mu_engine *engine, const mu_credentials *credentials, mu_time deadline,
                         mu_dial_done done, void *context, mu_dial **out) {
-    return start(engine, credentials, MU_DIAL_DIRECT, deadline, done, context, out);
+    MU_TRY(start(engine, credentials, MU_DIAL_DIRECT, deadline, done, context, out));
+    (*out)->light = true;
+    return MU_OK;
 }
 
 typedef struct outcome {

@@ -16,13 +16,13 @@ typedef void (*mu_dial_done)(void *context, mu_status status, mu_channel *channe
 
 /* Tries the addresses in `credentials`, which must outlive the dial, with no proxy. Each gets a
  * short head start on the next, so one that leads nowhere costs little. The first to prove itself
- * wins, and is sent no secret before that. */
+ * wins, and is sent no secret before that. The channel is a light one, for control messages. */
 MU_MUST_USE mu_status mu_dial_start(mu_engine *engine, const mu_credentials *credentials,
                                     mu_time deadline, mu_dial_done done, void *context,
                                     mu_dial **out);
 void mu_dial_abandon(mu_dial *dial);
 
-/* The same by `routes`, stepping the engine until it is over. */
+/* The same by `routes` and for any messages, stepping the engine until it is over. */
 MU_MUST_USE mu_status mu_dial_wait(mu_engine *engine, const mu_credentials *credentials,
                                    mu_dial_routes routes, mu_time deadline, mu_channel **out);
 
