@@ -23,7 +23,7 @@ enum {
 };
 
 /* Its steps follow one another, so at most one of the dial, the chore, the call and the timer is in
- * progress at a time. */
+ * progress at a time. The stream of heartbeats is open only beside the timer. */
 struct mu_session {
     mu_engine *engine;
     mu_session_options options;
@@ -34,11 +34,14 @@ struct mu_session {
     mu_chore chore;
     mu_call *call;
     mu_timer timer;
+    mu_call *stream;
+    uint64_t stream_certificate; /* its version in the keyring */
 
     mu_channel *channel;
     mu_address found; /* the chore's result */
     mu_address_text address;
-    char id[MU_ID_SIZE]; /* empty unless a Hello has been accepted */
+    mu_address_text certified; /* the address that its certificate is known to name */
+    char id[MU_ID_SIZE];       /* empty unless a Hello has been accepted */
     mu_time interval;
     mu_time sent, round_trips[TIMED_HEARTBEATS];
     size_t heartbeats;  /* that were answered */
@@ -68,6 +71,11 @@ static void note_trouble(mu_session *session, mu_status status) {
     session->trouble = status;
 }
 
+static void close_stream(mu_session *session) {
+    if (session->stream)
+        mu_call_abandon(MU_TAKE(session->stream));
+}
+
 /* Does nothing unless `status` is a failure. A new channel is dialled even if the old one might
  * work: this machine's address may have changed under it. */
 static void start_over_if(mu_session *session, mu_status status) {
@@ -77,6 +85,7 @@ static void start_over_if(mu_session *session, mu_status status) {
     if (*session->id)
         session->options.info->state = MU_PB_WORKER_STATE_DISCONNECTED;
     *session->id = '\0';
+    close_stream(session);
     mu_channel_drop(&session->channel);
     if (session->stopping)
         session->backoff = (mu_backoff){0};
@@ -99,18 +108,21 @@ static bool is_renewal_due(const mu_session_options *options) {
 
 static void on_heartbeat(void *context, mu_status status, const mu_pb_heartbeat_reply *reply) {
     mu_session *session = context;
-    session->call = NULL;
-    if (reply) {
-        session->backoff = (mu_backoff){0};
-        session->options.info->state = reply->state;
-        session->round_trips[session->heartbeats++ % TIMED_HEARTBEATS] = mu_now() - session->sent;
-        session->loaded |= !reply->loading;
-        session->released = session->asked_to_leave && !reply->needed;
-        after(session, mu_now() + (session->stopping ? HANDOVER_INTERVAL : session->interval),
-              is_renewal_due(&session->options) ? renew_certificate : send_heartbeat);
-        status = learn_revocations(session, reply->revocations);
+    if (!reply) {
+        session->stream = NULL;
+        start_over_if(session, mu_failed(status)
+                                   ? status
+                                   : MU_ERROR(MU_UNAVAILABLE, "the coordinator ended the session"));
+        return;
     }
-    start_over_if(session, status);
+    session->backoff = (mu_backoff){0};
+    session->options.info->state = reply->state;
+    session->round_trips[session->heartbeats++ % TIMED_HEARTBEATS] = mu_now() - session->sent;
+    session->loaded |= !reply->loading;
+    session->released = session->asked_to_leave && !reply->needed;
+    after(session, mu_now() + (session->stopping ? HANDOVER_INTERVAL : session->interval),
+          is_renewal_due(&session->options) ? renew_certificate : send_heartbeat);
+    start_over_if(session, learn_revocations(session, reply->revocations));
 }
 
 const mu_pb_worker_info *mu_session_describe(mu_session *session) {
@@ -133,19 +145,39 @@ static mu_pb_heartbeat_request heartbeat_of(mu_session *session) {
                  .stopping = session->stopping, .unix_ms = mu_unix_now_ms());
 }
 
+/* A stream ends when the certificate that it began with expires. */
+static mu_status provide_stream(mu_session *session) {
+    uint64_t certificate = mu_keyring_version(session->options.credentials->keyring);
+    if (session->stream && session->stream_certificate == certificate)
+        return MU_OK;
+    close_stream(session);
+    session->stream_certificate = certificate;
+    return mu_rpc_coordinator_heartbeat_stream_start(session->channel, MU_NEVER, on_heartbeat,
+                                                     session, &session->stream);
+}
+
+static void miss_reply(mu_timer *timer) {
+    mu_session *session = MU_OWNER(timer, mu_session, timer);
+    start_over_if(session,
+                  MU_ERROR(MU_DEADLINE_EXCEEDED, "the coordinator at %s did not answer within %g s",
+                           mu_channel_address(session->channel), mu_seconds(HEARTBEAT_TIMEOUT)));
+}
+
+static mu_status beat(mu_session *session) {
+    MU_TRY(provide_stream(session));
+    mu_pb_heartbeat_request heartbeat = heartbeat_of(session);
+    after(session, mu_now() + HEARTBEAT_TIMEOUT, miss_reply);
+    return mu_rpc_coordinator_heartbeat_stream_send(session->stream, &heartbeat);
+}
+
 static void send_heartbeat(mu_timer *timer) {
     mu_session *session = MU_OWNER(timer, mu_session, timer);
-    mu_pb_heartbeat_request heartbeat = heartbeat_of(session);
-    start_over_if(session, mu_rpc_coordinator_heartbeat_start(
-                               session->channel, &heartbeat, mu_now() + HEARTBEAT_TIMEOUT,
-                               on_heartbeat, session, &session->call));
+    start_over_if(session, beat(session));
 }
 
 static mu_status save_certificate(mu_chore *chore) {
     const mu_session_options *options = &MU_OWNER(chore, mu_session, chore)->options;
     MU_SCOPED(mu_credentials_clear) mu_credentials newest = {0};
-    if (!options->keep_in)
-        return MU_OK;
     MU_TRY(mu_keyring_read(options->credentials->keyring, &newest));
     return mu_credentials_save(&newest, options->keep_in);
 }
@@ -160,8 +192,12 @@ static void begin_heartbeats(mu_chore *chore, mu_status saved) {
 
 /* `certificate` may be empty. Heartbeats follow. */
 static mu_status adopt_certificate(mu_session *session, const char *certificate) {
-    if (*certificate)
-        MU_TRY(mu_keyring_replace(session->options.credentials->keyring, certificate, NULL));
+    if (!*certificate || !session->options.keep_in) {
+        after(session, 0, send_heartbeat);
+        return MU_OK;
+    }
+    MU_TRY(mu_keyring_replace(session->options.credentials->keyring, certificate, NULL));
+    session->certified = session->address;
     session->chore = (mu_chore){.work = save_certificate, .done = begin_heartbeats};
     mu_runner_submit(session->runner, &session->chore);
     return MU_OK;
@@ -175,6 +211,7 @@ static void on_renewed(void *context, mu_status status, const mu_pb_renew_reply 
 
 static void renew_certificate(mu_timer *timer) {
     mu_session *session = MU_OWNER(timer, mu_session, timer);
+    close_stream(session);
     start_over_if(session,
                   mu_rpc_coordinator_renew_start(
                       session->channel, &MU_PB(renew_request, .public_key = session->public_key),
@@ -225,6 +262,12 @@ static void on_hello(void *context, mu_status status, const mu_pb_hello_reply *r
     start_over_if(session, reply ? accept_welcome(session, reply) : status);
 }
 
+/* A new one costs both sides another handshake, when all workers may be coming back at once. */
+static bool needs_certificate(const mu_session *session) {
+    return is_renewal_due(&session->options) ||
+           !mu_text_equal(session->certified.text, session->address.text);
+}
+
 static mu_status say_hello(mu_session *session) {
     const mu_session_options *options = &session->options;
     const mu_pb_worker_info *info = options->info;
@@ -235,7 +278,8 @@ static mu_status say_hello(mu_session *session) {
         .n_model_types = options->model_types->count, .model_types = options->model_types->items,
         .hardware = info->hardware, .address = info->address, .host_name = info->host_name,
         .pid = info->pid, .n_models = models.count, .models = models.items,
-        .public_key = session->public_key, .offer = options->offer);
+        .public_key = needs_certificate(session) ? session->public_key : NULL,
+        .offer = options->offer);
     return mu_rpc_coordinator_hello_start(session->channel, &hello, mu_now() + HELLO_TIMEOUT,
                                           on_hello, session, &session->call);
 }
@@ -332,7 +376,7 @@ void mu_session_hand_over(mu_session *session, mu_time deadline, const atomic_bo
         mu_shelf_bytes(session->options.shelf) == 0)
         return;
     mu_log_write(log, MU_LOG_INFO, "stopping once no expert depends on this worker alone");
-    if (mu_list_is_linked(&session->timer.link))
+    if (mu_timer_is_set(&session->timer) && session->timer.fire != miss_reply)
         mu_timer_set(session->engine, &session->timer, 0);
     while (!session->released && !*hurried && !mu_failed(session->refusal)) {
         if (mu_now() >= deadline) {
@@ -362,6 +406,7 @@ void mu_session_end(mu_session *session) {
         mu_dial_abandon(session->dial);
     if (session->call)
         mu_call_abandon(session->call);
+    close_stream(session);
     mu_runner_drop(&session->runner);
     if (*session->id)
         say_farewell(session);

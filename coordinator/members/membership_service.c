@@ -247,6 +247,7 @@ mu_status mu_membership_serve(const mu_members *members, mu_time heartbeat_timeo
     MU_TRY(mu_family_list(&membership->model_types));
     mu_rpc_coordinator_hello_serve(members->server, serve_hello, membership);
     mu_rpc_coordinator_heartbeat_serve(members->server, serve_heartbeat, membership);
+    mu_rpc_coordinator_heartbeat_stream_serve(members->server, serve_heartbeat, membership);
     mu_rpc_coordinator_pause_worker_serve(members->server, serve_pause, membership);
     mu_timer_set(members->engine, &membership->watch, mu_now() + membership->interval);
     *out = MU_TAKE(membership);
@@ -257,8 +258,7 @@ void mu_membership_destroy(mu_membership *membership) {
     mu_timer_cancel(&membership->watch);
     MU_LIST_EACH (at, &membership->greetings) {
         MU_SCOPED(greeting_drop) greeting *pending = MU_OWNER(at, greeting, link);
-        mu_request_fail(pending->request,
-                        MU_ERROR(MU_UNAVAILABLE, "the coordinator is shutting down"));
+        mu_request_fail(pending->request, MU_SHUTTING_DOWN("coordinator"));
     }
     mu_strings_clear(&membership->model_types);
     free(membership);
