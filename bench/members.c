@@ -48,8 +48,8 @@ static void measure(void *context) {
     member *self = context;
     uint64_t calls = self->counters.calls + 1;
     uint64_t bytes = calls * MU_GIB;
-    self->usage = MU_PB(usage, .queued_calls = 1, .expert_bytes = 8 * MU_GIB,
-                        .resident_bytes = 9 * MU_GIB, .speed = self->hardware.speed);
+    self->usage = MU_PB(usage, .queued_calls = 1, .resident_bytes = 9 * MU_GIB,
+                        .speed = self->hardware.speed);
     self->counters = MU_PB(counters, .calls = calls, .rows = calls, .pairs = 8 * calls,
                            .compute_ns = calls * MU_SECOND, .bytes_received = bytes,
                            .bytes_sent = bytes, .batched_calls = calls, .fetched_bytes = bytes);

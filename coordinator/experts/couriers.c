@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "coordinator/experts/sources.h"
+#include "rpc/protocol.h"
 #include "services.h"
 
 #define RETRY_INTERVAL (2 * MU_SECOND)
@@ -30,6 +31,7 @@ typedef struct consignment {
     uint64_t serial;    /* 0 for one that the registry never had */
     mu_time not_before; /* after a failure */
     bool uncounted;     /* an inventory is due */
+    uint64_t bytes;     /* by the worker's last answer */
 } consignment;
 
 typedef struct courier {
@@ -45,6 +47,8 @@ typedef struct courier {
     bool has_news;   /* since it was last idle */
     size_t current;  /* the consignment of the call in flight */
     uint64_t counted_pairs;
+    uint64_t unmanaged_bytes; /* of models that others have had it load */
+    bool suspect;             /* an audit is due */
 } courier;
 
 /* A consignment's model, and the worker's stake in it. Both are NULL if the model is gone. */
@@ -64,8 +68,7 @@ static void destroy_courier(courier *carrier) {
 MU_DEFINE_DROP(courier, destroy_courier);
 
 static void wake(courier *carrier, mu_time when) {
-    if (!mu_list_is_linked(&carrier->next.link) || when < carrier->next.when)
-        mu_timer_set(carrier->couriers->experts->engine, &carrier->next, when);
+    mu_timer_hasten(carrier->couriers->experts->engine, &carrier->next, when);
 }
 
 /* Adds it unless it is there. */
@@ -101,6 +104,8 @@ static void on_stock(void *context, mu_status status, const mu_pb_held_model *he
     cargo load = cargo_of(carrier, carrier->current);
     /* Until it answers, what the worker holds is in doubt. */
     carrier->consignments[carrier->current].uncounted = mu_failed(status);
+    if (held)
+        carrier->consignments[carrier->current].bytes = held->managed ? held->bytes : 0;
     if (held && load.placed) {
         mu_ledger_take_stock(&load.placed->ledger, load.stake, held);
         mu_placed_touch(load.placed);
@@ -204,7 +209,7 @@ static mu_status load_extras(courier *carrier, consignment *item, cargo load) {
 static mu_status drop_retired(courier *carrier, consignment *item, cargo load) {
     MU_SCOPED(mu_messages_clear) mu_messages layers = {0};
     /* Until the review, routers are still told of copies that have just been retired. */
-    if (load.placed && !mu_list_is_linked(&load.placed->review.link))
+    if (load.placed && !mu_timer_is_set(&load.placed->review))
         MU_TRY(mu_ledger_list(&load.placed->ledger, load.stake,
                               (mu_copy_filter){MU_COPY_RETIRED, 0}, SIZE_MAX, &layers));
     if (!(carrier->busy = layers.count > 0))
@@ -237,6 +242,57 @@ static mu_status unload_stray(courier *carrier, consignment *item, cargo load) {
                                       mu_now() + CALL_TIMEOUT, on_unloaded, carrier, NULL);
 }
 
+/* Of all that the worker says it holds. */
+static mu_status consign_listed(courier *carrier, mu_pb_held_model *const *models, size_t count) {
+    carrier->unmanaged_bytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        const mu_pb_held_model *held = models[i];
+        const mu_placed *placed =
+            mu_registry_named(carrier->couriers->experts->registry, held->name);
+        bool current =
+            placed && held->manifest &&
+            mu_text_equal(held->manifest->fingerprint, placed->ledger.manifest.fingerprint);
+        if (held->managed)
+            MU_TRY(consign(carrier, held->name, current ? placed->serial : 0, true));
+        else
+            carrier->unmanaged_bytes += held->bytes;
+    }
+    return MU_OK;
+}
+
+static void recount(courier *carrier) {
+    for (size_t i = 0; i < carrier->count; i++)
+        carrier->consignments[i].uncounted = true;
+    wake(carrier, 0);
+}
+
+/* An order from an earlier coordinator or session may take effect at any time. */
+static bool is_accounted_for(const courier *carrier) {
+    const mu_pb_heartbeat_request *heartbeat = carrier->worker->heartbeat;
+    uint64_t bytes = carrier->unmanaged_bytes;
+    for (size_t i = 0; i < carrier->count; i++)
+        bytes += carrier->consignments[i].bytes;
+    return !heartbeat || !heartbeat->usage || heartbeat->usage->expert_bytes == bytes;
+}
+
+/* One that fails is tried again, as the bytes still disagree. */
+static void on_audited(void *context, mu_status status, const mu_pb_worker_hello_reply *reply) {
+    (void)status;
+    courier *carrier = context;
+    carrier->busy = false;
+    if (reply && !mu_failed(consign_listed(carrier, reply->models, reply->n_models)))
+        recount(carrier);
+    wake(carrier, 0);
+}
+
+static mu_status audit(courier *carrier) {
+    carrier->suspect = false;
+    carrier->busy = true;
+    return mu_rpc_worker_hello_start(carrier->channel,
+                                     &MU_PB(worker_hello_request, .protocol = &MU_PROTOCOL_RANGE),
+                                     mu_now() + CALL_TIMEOUT, on_audited, carrier, NULL);
+}
+
 static mu_status consign_new_models(courier *carrier) {
     MU_LIST_EACH (at, &carrier->couriers->experts->registry->models) {
         const mu_placed *placed = MU_OWNER(at, mu_placed, link);
@@ -267,7 +323,7 @@ static mu_status begin_errand(courier *carrier) {
                 return MU_OK;
         }
     }
-    return MU_OK;
+    return !carrier->busy && carrier->suspect ? audit(carrier) : MU_OK;
 }
 
 static void do_next_errand(mu_timer *timer) {
@@ -293,15 +349,7 @@ static mu_status hire_courier(mu_couriers *couriers, const mu_roster_entry *work
     *carrier = (courier){.couriers = couriers, .worker = worker, .next.fire = do_next_errand};
     MU_TRY(mu_channel_open(experts->engine, experts->credentials, worker->id,
                            worker->hello->address, &carrier->channel));
-    for (size_t i = 0; i < worker->hello->n_models; i++) {
-        const mu_pb_held_model *held = worker->hello->models[i];
-        const mu_placed *placed = mu_registry_named(experts->registry, held->name);
-        bool current =
-            placed && held->manifest &&
-            mu_text_equal(held->manifest->fingerprint, placed->ledger.manifest.fingerprint);
-        if (held->managed)
-            MU_TRY(consign(carrier, held->name, current ? placed->serial : 0, true));
-    }
+    MU_TRY(consign_listed(carrier, worker->hello->models, worker->hello->n_models));
     for (size_t i = 0; previous && i < previous->count; i++)
         MU_TRY(consign(carrier, previous->consignments[i].name, previous->consignments[i].serial,
                        true));
@@ -335,11 +383,16 @@ void mu_couriers_count_traffic(mu_couriers *couriers) {
     }
     if (!any_work)
         return;
+    MU_LIST_EACH (at, &couriers->all)
+        recount(MU_OWNER(at, courier, link));
+}
+
+void mu_couriers_audit(mu_couriers *couriers) {
     MU_LIST_EACH (at, &couriers->all) {
         courier *carrier = MU_OWNER(at, courier, link);
-        for (size_t i = 0; i < carrier->count; i++)
-            carrier->consignments[i].uncounted = true;
-        wake(carrier, 0);
+        carrier->suspect = !carrier->busy && !is_accounted_for(carrier);
+        if (carrier->suspect)
+            wake(carrier, 0);
     }
 }
 

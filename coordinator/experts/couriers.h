@@ -24,4 +24,7 @@ void mu_couriers_wake(mu_couriers *couriers);
 /* If any worker has had calls since the last time, asks them all which experts those were for. */
 void mu_couriers_count_traffic(mu_couriers *couriers);
 
+/* Asks what it holds of each idle worker whose heartbeat tells of other bytes than its answers. */
+void mu_couriers_audit(mu_couriers *couriers);
+
 #endif

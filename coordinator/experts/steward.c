@@ -133,6 +133,7 @@ static void count_traffic(mu_timer *timer) {
         if (mu_ledger_sum_traffic(&MU_OWNER(at, mu_placed, link)->ledger))
             plan_soon(self);
     mu_couriers_count_traffic(self->couriers);
+    mu_couriers_audit(self->couriers);
     mu_timer_set(self->experts->engine, timer, mu_now() + TRAFFIC_INTERVAL);
 }
 
@@ -210,8 +211,7 @@ static mu_duties assess(void *context, mu_roster_entry *worker) {
     MU_LIST_EACH (at, &self->experts->registry->models) {
         const mu_stake *stake = mu_ledger_find(&MU_OWNER(at, mu_placed, link)->ledger, worker->id);
         /* One that has just arrived has no share until the next plan. */
-        duties.loading |=
-            mu_list_is_linked(&self->planning.link) || (stake && stake->sums.awaited > 0);
+        duties.loading |= mu_timer_is_set(&self->planning) || (stake && stake->sums.awaited > 0);
     }
     if (!presence->stopping)
         return duties;
