@@ -7,6 +7,11 @@
 #define INSPECT_TIMEOUT (60 * MU_SECOND)
 #define ROLL_CALL_INTERVAL (50 * MU_MILLISECOND)
 
+/* Each begins with a handshake, and thousands of those at once would hold up the heartbeats. */
+enum {
+    MAX_OPEN_QUESTIONS = 32
+};
+
 typedef struct question {
     struct search *search;
     char worker_id[MU_ID_SIZE];
@@ -26,7 +31,7 @@ typedef struct search {
     mu_pb_inspect_reply *found;
     mu_status failure; /* the most telling so far */
     question *questions;
-    size_t count, unanswered;
+    size_t count, asked, unanswered;
 } search;
 
 static void end_search(search *self, const mu_pb_inspect_reply *found, const char *worker_id) {
@@ -56,6 +61,13 @@ static mu_status ask(question *asked) {
                                        mu_now() + INSPECT_TIMEOUT, on_answer, asked, NULL);
 }
 
+/* Returns whether any answer is still to come. */
+static bool ask_more(search *self) {
+    while (self->asked < self->count && self->unanswered < MAX_OPEN_QUESTIONS)
+        self->unanswered += !mu_failed(ask(&self->questions[self->asked++]));
+    return self->unanswered > 0;
+}
+
 static void on_answer(void *context, mu_status status, const mu_pb_inspect_reply *found) {
     question *asked = context;
     search *self = asked->search;
@@ -63,16 +75,15 @@ static void on_answer(void *context, mu_status status, const mu_pb_inspect_reply
         return;
     if (!found && !is_absence(status) && mu_exit_status(status.code) != MU_EXIT_UNREACHABLE)
         self->failure = mu_within(status, "on worker %s", asked->worker_id);
-    if (found || --self->unanswered == 0)
+    mu_channel_drop(&asked->channel);
+    self->unanswered--;
+    if (found || !ask_more(self))
         end_search(self, found, asked->worker_id);
 }
 
-static mu_status ask_workers(search *self) {
+static mu_status list_workers(search *self) {
     const mu_experts *experts = self->experts;
-    size_t workers = 0;
-    MU_LIST_EACH (at, &experts->roster->entries)
-        workers++;
-    MU_TRY(MU_NEW_ARRAY(self->questions, workers));
+    MU_TRY(MU_NEW_ARRAY(self->questions, mu_roster_count_serving(experts->roster)));
     MU_LIST_EACH (at, &experts->roster->entries) {
         const mu_roster_entry *worker = MU_OWNER(at, mu_roster_entry, link);
         if (!worker->presence.serving)
@@ -81,8 +92,6 @@ static mu_status ask_workers(search *self) {
         asked->search = self;
         MU_SET_TEXT(asked->worker_id, worker->id);
         MU_SET_TEXT(asked->address.text, worker->hello->address);
-        MU_TRY(ask(asked));
-        self->unanswered++;
     }
     return MU_OK;
 }
@@ -95,7 +104,7 @@ static mu_status look_here(mu_chore *chore) {
 static void on_looked_here(mu_chore *chore, mu_status outcome) {
     search *self = MU_OWNER(chore, search, chore);
     self->failure = mu_within(outcome, "on the coordinator");
-    if (!is_absence(outcome) || mu_failed(ask_workers(self)) || self->unanswered == 0) {
+    if (!is_absence(outcome) || mu_failed(list_workers(self)) || !ask_more(self)) {
         end_search(self, self->found, NULL);
         return;
     }
@@ -140,7 +149,7 @@ void mu_end_searches(mu_experts *experts) {
         return;
     MU_LIST_EACH (at, &experts->searches) {
         search *self = MU_OWNER(at, search, link);
-        self->failure = MU_ERROR(MU_UNAVAILABLE, "the coordinator is shutting down");
+        self->failure = MU_SHUTTING_DOWN("coordinator");
         end_search(self, NULL, NULL);
     }
 }

@@ -4,11 +4,18 @@
 
 #define PATIENCE MU_SECOND
 
+/* Each takes a handshake. In a larger cluster the heartbeats have told everyone before those would
+ * be over. */
+enum {
+    MAX_VISITS = 32
+};
+
 typedef struct cry {
     mu_request *request;
     void *reply;
     mu_status stored;
-    size_t awaited; /* the store, and workers */
+    mu_timer heartbeats;
+    size_t awaited; /* the store, and workers or that timer */
 } cry;
 
 typedef struct visit {
@@ -50,6 +57,10 @@ static void on_told(void *context, mu_status status, const mu_pb_learn_revocatio
     count_answer(made->cry);
 }
 
+static void on_heartbeats(mu_timer *timer) {
+    count_answer(MU_OWNER(timer, cry, heartbeats));
+}
+
 static mu_status tell(const mu_members *members, const mu_roster_entry *worker,
                       const mu_pb_revocations *news, cry *self) {
     MU_SCOPED(visit_drop) visit *made = NULL;
@@ -63,18 +74,27 @@ static mu_status tell(const mu_members *members, const mu_roster_entry *worker,
     return MU_OK;
 }
 
-mu_status mu_cry_revocation(const mu_members *members, const char *id, const mu_change *changes,
-                            size_t count, mu_request *request, const ProtobufCMessage *reply) {
-    MU_SCOPED(cry_drop) cry *self = NULL;
-    MU_TRY(MU_NEW(self));
-    *self = (cry){request, mu_control_clone(reply), .awaited = 1};
-    MU_TRY(mu_allocated(self->reply));
-    MU_TRY(mu_store_write(members->store, changes, count, on_stored, self, NULL));
+static void tell_all(const mu_members *members, const char *id, cry *self) {
+    if (mu_roster_count_serving(members->roster) > MAX_VISITS) {
+        self->awaited++;
+        mu_timer_set(members->engine, &self->heartbeats, mu_now() + PATIENCE);
+        return;
+    }
     mu_pb_revocations news = MU_PB(revocations, .n_ids = 1, .ids = (char *[]){(char *)id});
     MU_LIST_EACH (at, &members->roster->entries) {
         const mu_roster_entry *worker = MU_OWNER(at, mu_roster_entry, link);
         self->awaited += worker->presence.serving && !mu_failed(tell(members, worker, &news, self));
     }
+}
+
+mu_status mu_cry_revocation(const mu_members *members, const char *id, const mu_change *changes,
+                            size_t count, mu_request *request, const ProtobufCMessage *reply) {
+    MU_SCOPED(cry_drop) cry *self = NULL;
+    MU_TRY(MU_NEW(self));
+    *self = (cry){request, mu_control_clone(reply), .heartbeats.fire = on_heartbeats, .awaited = 1};
+    MU_TRY(mu_allocated(self->reply));
+    MU_TRY(mu_store_write(members->store, changes, count, on_stored, self, NULL));
+    tell_all(members, id, self);
     self = NULL;
     return MU_OK;
 }

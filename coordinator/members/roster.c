@@ -50,6 +50,13 @@ mu_roster_entry *mu_roster_find(const mu_roster *roster, const char *id) {
     return found ? MU_OWNER(found, mu_roster_entry, by_id) : NULL;
 }
 
+size_t mu_roster_count_serving(const mu_roster *roster) {
+    size_t count = 0;
+    MU_LIST_EACH (at, &roster->entries)
+        count += MU_OWNER(at, mu_roster_entry, link)->presence.serving;
+    return count;
+}
+
 mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
                                  const mu_pb_hello_request *hello, mu_roster_entry **out) {
     MU_SCOPED(mu_pb_drop) mu_pb_hello_request *copy = NULL;

@@ -50,6 +50,8 @@ MU_DEFINE_DROP(mu_roster, mu_roster_close);
 /* NULL if there is none. */
 mu_roster_entry *mu_roster_find(const mu_roster *roster, const char *id);
 
+size_t mu_roster_count_serving(const mu_roster *roster);
+
 /* Keeps a copy of a worker's Hello, adding the worker if it is new. */
 MU_MUST_USE mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
                                              const mu_pb_hello_request *hello,
