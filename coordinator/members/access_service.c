@@ -10,7 +10,7 @@
 #define MAX_MEMBERS_PER_TOKEN 10000
 
 static mu_status check_uses(const mu_store *store, const char *token_id) {
-    size_t uses = mu_store_pending(store); /* any of them may be one */
+    size_t uses = mu_store_pending(store, MU_TABLE_MEMBERS); /* any of them may be one */
     for (size_t i = 0; i < mu_store_count(store, MU_TABLE_MEMBERS); i++) {
         const mu_pb_member *member = mu_store_at(store, MU_TABLE_MEMBERS, i);
         uses += mu_text_equal(member->token_id, token_id);

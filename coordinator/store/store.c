@@ -19,7 +19,7 @@ struct mu_store {
     mu_database *database;
     mu_runner *runner;
     rows tables[MU_TABLES];
-    size_t pending_changes; /* each has room waiting in its table */
+    size_t pending[MU_TABLES]; /* changes, each with room waiting in its table */
 };
 
 struct mu_commit {
@@ -91,8 +91,8 @@ const void *mu_store_get(const mu_store *store, mu_table table, const char *key)
     return index < mu_store_count(store, table) ? mu_store_at(store, table, index) : NULL;
 }
 
-size_t mu_store_pending(const mu_store *store) {
-    return store->pending_changes;
+size_t mu_store_pending(const mu_store *store, mu_table table) {
+    return store->pending[table];
 }
 
 size_t mu_store_count(const mu_store *store, mu_table table) {
@@ -134,9 +134,12 @@ static mu_status write_to_disk(mu_chore *chore) {
 static void finish_commit(mu_chore *chore, mu_status outcome) {
     MU_SCOPED(mu_commit_drop) mu_commit *commit = MU_OWNER(chore, mu_commit, chore);
     mu_store *store = commit->store;
-    store->pending_changes -= commit->changes.count;
-    for (size_t i = 0; !mu_failed(outcome) && i < commit->changes.count; i++)
-        apply(&store->tables[commit->changes.items[i].table], &commit->changes.items[i]);
+    for (size_t i = 0; i < commit->changes.count; i++) {
+        mu_change *change = &commit->changes.items[i];
+        store->pending[change->table]--;
+        if (!mu_failed(outcome))
+            apply(&store->tables[change->table], change);
+    }
     if (commit->done)
         commit->done(commit->context, outcome);
 }
@@ -153,10 +156,11 @@ mu_status mu_store_write(mu_store *store, const mu_change *changes, size_t count
     for (size_t i = 0; i < count; i++) {
         rows *table = &store->tables[changes[i].table];
         MU_TRY(MU_RESERVE(table->items, table->capacity,
-                          table->count + store->pending_changes + count));
+                          table->count + store->pending[changes[i].table] + count));
         MU_TRY(add_copy(&commit->changes, &changes[i]));
     }
-    store->pending_changes += count;
+    for (size_t i = 0; i < count; i++)
+        store->pending[changes[i].table]++;
     if (out)
         *out = commit;
     mu_runner_submit(store->runner, &MU_TAKE(commit)->chore);

@@ -20,8 +20,8 @@ const void *mu_store_get(const mu_store *store, mu_table table, const char *key)
 size_t mu_store_count(const mu_store *store, mu_table table);
 const void *mu_store_at(const mu_store *store, mu_table table, size_t index);
 
-/* How many changes, to any table, are on their way to the disk and cannot be read yet. */
-size_t mu_store_pending(const mu_store *store);
+/* How many changes are on their way to the disk, and cannot be read yet. */
+size_t mu_store_pending(const mu_store *store, mu_table table);
 
 /* Copies the changes and commits them, all or none. Then `done` runs, unless this fails. `done` and
  * `out` may be NULL. With no changes it only waits for earlier writes. */
