@@ -133,12 +133,13 @@ mu_status mu_issuer_provide_admin(const mu_issuer *issuer, mu_store *store, cons
 }
 
 /* One whose folder has been taken away is left for the next start to replace. */
-static mu_status renew_admin(const mu_issuer *issuer, const char *folder) {
+static mu_status renew_admin(mu_issuer *issuer, const char *folder) {
     MU_SCOPED(mu_credentials_clear) mu_credentials old = {0};
     MU_SCOPED(mu_credentials_clear) mu_credentials admin = {0};
-    if (!mu_credentials_exist(folder))
+    if (mu_unix_now() < issuer->admin_due || !mu_credentials_exist(folder))
         return MU_OK;
     MU_TRY(mu_credentials_load(folder, &old));
+    issuer->admin_due = old.renewal_due;
     if (mu_unix_now() < old.renewal_due)
         return MU_OK;
     admin.identity = old.identity;
@@ -155,7 +156,7 @@ static mu_status renew_self(const mu_issuer *issuer) {
     return mu_keyring_replace(issuer->keyring, fresh.certificate, fresh.key);
 }
 
-mu_status mu_issuer_renew(const mu_issuer *issuer, const char *folder) {
+mu_status mu_issuer_renew(mu_issuer *issuer, const char *folder) {
     MU_TRY(renew_self(issuer));
     return mu_within(renew_admin(issuer, folder), "cannot renew the first admin's certificate");
 }

@@ -20,6 +20,7 @@ typedef struct mu_issuer {
     mu_credentials credentials; /* the coordinator's own; their addresses go in tokens */
     mu_keyring *keyring;        /* theirs */
     mu_strings hosts;           /* best first */
+    int64_t admin_due; /* the renewal of the first admin's certificate, when that was last read */
 } mu_issuer;
 
 /* Clear `out` after a failure too. */
@@ -33,9 +34,9 @@ MU_MUST_USE mu_status mu_issuer_set_port(mu_issuer *issuer, uint16_t port);
 MU_MUST_USE mu_status mu_issuer_provide_admin(const mu_issuer *issuer, mu_store *store,
                                               const char *folder);
 
-/* From any thread: gives the coordinator a new key and certificate, and the admin in `folder` a
+/* From any one thread: gives the coordinator a new key and certificate, and the admin in `folder` a
  * new certificate, if those are due. */
-MU_MUST_USE mu_status mu_issuer_renew(const mu_issuer *issuer, const char *folder);
+MU_MUST_USE mu_status mu_issuer_renew(mu_issuer *issuer, const char *folder);
 
 /* Certifies `identity` for a full lifetime from now. The caller frees `*out`. */
 MU_MUST_USE mu_status mu_issuer_certify(const mu_issuer *issuer, mu_identity identity,
