@@ -38,6 +38,11 @@ struct mu_fetcher {
     size_t count, complete;
 };
 
+mu_status mu_load_check_wanted(const mu_request *order) {
+    return mu_request_is_abandoned(order) ? MU_ERROR(MU_CANCELLED, "the load was called off")
+                                          : MU_OK;
+}
+
 static void add_sources(mu_fetcher *self, const mu_pb_load_request *load, bool complete) {
     for (size_t i = 0; i < load->n_sources && self->count < MU_MAX_SOURCES; i++)
         if ((bool)load->sources[i]->complete == complete)
@@ -123,9 +128,11 @@ static mu_status read_from(const mu_fetcher *self, source *peer, stretch *rest) 
         for (; asked < taken + WINDOW && unasked.size > 0; asked++)
             MU_TRY(ask(peer, &unasked, &window[asked % WINDOW]));
         const piece *next = &window[taken % WINDOW];
-        while (next->call && !mu_request_is_abandoned(self->order))
+        while (next->call) {
+            MU_TRY(mu_load_check_wanted(self->order));
             mu_engine_step(self->engine, mu_now() + LOOK_INTERVAL);
-        MU_TRY(next->call ? MU_ERROR(MU_CANCELLED, "the load was called off") : next->status);
+        }
+        MU_TRY(next->status);
         peer->misses = 0;
         advance(rest, next->size);
     }
@@ -159,8 +166,7 @@ mu_status mu_fetcher_read(mu_fetcher *fetcher, mu_pb_read_expert_request from, s
         size_t turn =
             i < fetcher->complete ? (i + from.layer + from.expert) % fetcher->complete : i;
         try_source(fetcher, &fetcher->sources[turn], &rest);
-        if (mu_request_is_abandoned(fetcher->order))
-            return MU_ERROR(MU_CANCELLED, "the load was called off");
+        MU_TRY(mu_load_check_wanted(fetcher->order));
     }
     return rest.size == 0 ? MU_OK : report_failures(fetcher);
 }

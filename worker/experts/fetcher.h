@@ -10,6 +10,9 @@ enum {
 
 typedef struct mu_fetcher mu_fetcher;
 
+/* CANCELLED once the request of a load has been abandoned. */
+MU_MUST_USE mu_status mu_load_check_wanted(const mu_request *order);
+
 /* It gives up once `order` is abandoned. All three must outlive it. */
 MU_MUST_USE mu_status mu_fetcher_create(const mu_credentials *credentials, const mu_request *order,
                                         const mu_pb_load_request *load, mu_fetcher **out);

@@ -15,16 +15,10 @@ static void intake_clear(intake *self) {
     mu_cache_file_close(&self->file);
 }
 
-static mu_status check_wanted(const intake *self) {
-    if (mu_request_is_abandoned(self->supply->order))
-        return MU_ERROR(MU_CANCELLED, "the load was called off");
-    return MU_OK;
-}
-
 static mu_status read_local(void *context, mu_part part, uint32_t first_row, uint32_t row_count,
                             void *out) {
     const intake *self = context;
-    MU_TRY(check_wanted(self));
+    MU_TRY(mu_load_check_wanted(self->supply->order));
     return mu_checkpoint_read(self->supply->checkpoint, self->key.layer, self->key.expert, part,
                               first_row, row_count, out);
 }
@@ -33,7 +27,7 @@ static mu_status read_cached(void *context, mu_part part, uint32_t first_row, ui
                              void *out) {
     (void)first_row;
     intake *self = context;
-    MU_TRY(check_wanted(self));
+    MU_TRY(mu_load_check_wanted(self->supply->order));
     return mu_cache_file_read(&self->file, row_count * mu_stored_row_bytes(&self->shape, part),
                               out);
 }
