@@ -1,6 +1,6 @@
 add_library(mu_client STATIC
-  choice.c cluster.c connection.c exec.c exec_rules.c link.c manifest_message.c model.c peer.c
-  router.c routes.c split.c
+  attempts.c choice.c cluster.c connection.c exec.c exec_rules.c link.c manifest_message.c model.c
+  peer.c router.c routes.c split.c
   collectives/calls.c collectives/communicator.c collectives/feed.c collectives/jobs.c
   collectives/contribution.c
   groups/calls.c groups/echo.c groups/group.c groups/line.c groups/mailbox.c groups/program.c

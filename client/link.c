@@ -61,9 +61,7 @@ static void finish_leg(mu_leg *leg, const mu_exec_reply *reply) {
 void mu_link_break(mu_link *link, mu_status failure) {
     disconnect(link);
     mu_list broken;
-    mu_list_init(&broken);
-    for (mu_list *entry; (entry = mu_list_pop(&link->waiting));)
-        mu_list_append(&broken, entry);
+    mu_list_move(&link->waiting, &broken);
     for (mu_list *entry; (entry = mu_list_pop(&broken));)
         finish_leg(MU_OWNER(entry, mu_leg, entry), &(mu_exec_reply){.status = failure});
 }
@@ -105,8 +103,8 @@ static mu_status transmit_again(mu_link *link) {
 static void on_stream_end(mu_link *link, mu_status status) {
     if (!mu_failed(status))
         status = MU_ERROR(MU_UNAVAILABLE, "%s has shut down", mu_link_describe(link).text);
-    /* A stream may have died long before anyone used it again, with its peer back since, and see
-     * channel.h. Exec changes nothing, so it is safe to repeat. */
+    /* A stream may have died long before anyone used it again, with its peer back since, as
+     * channel.h says. Exec changes nothing, so it is safe to repeat. */
     if (!link->second_try && status.code == MU_UNAVAILABLE && !mu_failed(transmit_again(link)))
         return;
     mu_link_break(link, status);

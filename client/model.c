@@ -10,18 +10,13 @@
 
 static mu_status begin_fetch(mu_model *model);
 
-static void move_waiters(mu_list *from, mu_list *to) {
-    for (mu_list *link; (link = mu_list_pop(from));)
-        mu_list_append(to, link);
-}
-
 static void tell_waiters(mu_list *waiters, mu_status outcome) {
     mu_list told;
-    mu_list_init(&told);
-    move_waiters(waiters, &told);
-    for (mu_list *link; (link = mu_list_pop(&told));)
-        MU_OWNER(link, mu_table_waiter, link)
-            ->fetched(MU_OWNER(link, mu_table_waiter, link), outcome);
+    mu_list_move(waiters, &told);
+    for (mu_list *link; (link = mu_list_pop(&told));) {
+        mu_table_waiter *waiter = MU_OWNER(link, mu_table_waiter, link);
+        waiter->fetched(waiter, outcome);
+    }
 }
 
 static void on_fetched(void *context, mu_status status, const mu_pb_model *table) {
@@ -44,7 +39,7 @@ static mu_status begin_fetch(mu_model *model) {
                                               model->fetched + FETCH_TIMEOUT, on_fetched, model,
                                               &model->fetch));
     mu_messages_clear(&routes->timings);
-    move_waiters(&model->next, &model->waiting);
+    mu_list_move(&model->next, &model->waiting); /* nobody waits while there is no fetch */
     return MU_OK;
 }
 

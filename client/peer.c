@@ -1,5 +1,8 @@
 #include "client/peer.h"
 
+#include "base/text.h"
+
+#define RETRY_INTERVAL (100 * MU_MILLISECOND)
 #define PROBE_INTERVAL (250 * MU_MILLISECOND)
 #define MEMORY (2 * MU_SECOND)
 
@@ -9,21 +12,47 @@
 /* Of the latest call, in a running mean. */
 #define WEIGHT 0.2
 
-mu_status mu_peer_create(mu_engine *engine, const mu_credentials *credentials,
-                         const mu_channel *model, const char *worker_id, mu_peer **out) {
-    MU_SCOPED(mu_peer_drop) mu_peer *peer = NULL;
-    MU_TRY(MU_NEW(peer));
-    for (size_t i = 0; i < MU_TRAFFICS; i++)
-        MU_TRY(mu_link_create(engine, credentials, model, worker_id, &peer->links[i]));
-    *out = MU_TAKE(peer);
-    return MU_OK;
-}
+/* With more calls than this the interval grows, so that tries never take the whole thread. */
+enum {
+    TRIES_PER_INTERVAL = 1024
+};
 
-void mu_peer_destroy(mu_peer *peer) {
+static void destroy_peer(mu_peer *peer) {
     mu_list_remove(&peer->link);
     for (size_t i = 0; i < MU_TRAFFICS && peer->links[i]; i++)
         mu_link_destroy(peer->links[i]);
     free(peer);
+}
+
+MU_DEFINE_DROP(mu_peer, destroy_peer);
+
+mu_peer *mu_peers_find(const mu_peers *peers, const char *worker_id) {
+    MU_LIST_EACH (at, &peers->list)
+        if (mu_text_equal(mu_peer_id(MU_OWNER(at, mu_peer, link)), worker_id))
+            return MU_OWNER(at, mu_peer, link);
+    return NULL;
+}
+
+mu_status mu_peers_provide(mu_peers *peers, const char *worker_id, mu_peer **out) {
+    if ((*out = mu_peers_find(peers, worker_id)))
+        return MU_OK;
+    MU_SCOPED(mu_peer_drop) mu_peer *peer = NULL;
+    MU_TRY(MU_NEW(peer));
+    for (size_t i = 0; i < MU_TRAFFICS; i++)
+        MU_TRY(mu_link_create(peers->engine, peers->credentials, peers->model, worker_id,
+                              &peer->links[i]));
+    mu_list_append(&peers->list, &peer->link);
+    *out = MU_TAKE(peer);
+    return MU_OK;
+}
+
+void mu_peers_clear(mu_peers *peers) {
+    MU_LIST_EACH (at, &peers->list)
+        destroy_peer(MU_OWNER(at, mu_peer, link));
+}
+
+mu_time mu_peers_retry_interval(const mu_peers *peers) {
+    return RETRY_INTERVAL * (mu_time)(1 + peers->calls / TRIES_PER_INTERVAL);
 }
 
 static bool is_fresh(const mu_record *record, mu_time now) {

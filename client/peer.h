@@ -1,4 +1,4 @@
-/* What a router knows of one worker: its links, its pace, and whether it is in trouble. */
+/* What a router knows of each worker: its links, its pace, and whether it is in trouble. */
 #ifndef MU_CLIENT_PEER_H
 #define MU_CLIENT_PEER_H
 
@@ -27,13 +27,30 @@ typedef struct mu_peer {
     mu_time probed;
 } mu_peer;
 
-/* The arguments are as for mu_link_create. */
-MU_MUST_USE mu_status mu_peer_create(mu_engine *engine, const mu_credentials *credentials,
-                                     const mu_channel *model, const char *worker_id, mu_peer **out);
+/* Set the first three fields as for mu_link_create, and give `list` to mu_list_init. */
+typedef struct mu_peers {
+    mu_engine *engine;
+    const mu_credentials *credentials;
+    const mu_channel *model;
+    mu_list list;
+    size_t calls; /* that are under way; the router counts them */
+} mu_peers;
+
+/* The first gives NULL for a worker that is new, and the second adds it. A peer lasts until they
+ * are all cleared. */
+mu_peer *mu_peers_find(const mu_peers *peers, const char *worker_id);
+MU_MUST_USE mu_status mu_peers_provide(mu_peers *peers, const char *worker_id, mu_peer **out);
 
 /* No leg may be waiting. */
-void mu_peer_destroy(mu_peer *peer);
-MU_DEFINE_DROP(mu_peer, mu_peer_destroy);
+void mu_peers_clear(mu_peers *peers);
+
+/* Between tries to hedge a portion that has nowhere else to go, or to reach a cluster that is
+ * restarting. */
+mu_time mu_peers_retry_interval(const mu_peers *peers);
+
+static inline const char *mu_peer_id(const mu_peer *peer) {
+    return mu_link_worker(peer->links[MU_TRAFFIC_SMALL]);
+}
 
 /* One that has not been heard since its trouble is doubtful, and is probed now and then. What was
  * measured fades, so that one which was slow gets another chance. */

@@ -1,7 +1,9 @@
 /* The one router: it sends each worker its portion of an Exec, all at once, and merges the answers.
  *
  * A portion whose worker fails is cut again for other holders of its experts. So is one that is
- * late, and then whichever way answers first counts, and the other is called off. */
+ * late, and then whichever way answers first counts, and the other is called off.
+ *
+ * All of it is for the thread that steps the engine. */
 #ifndef MU_CLIENT_ROUTER_H
 #define MU_CLIENT_ROUTER_H
 

@@ -35,6 +35,11 @@ MU_DEFINE_DROP(mu_routes, mu_routes_release);
  * checkpoint. */
 MU_MUST_USE mu_status mu_routes_update(mu_routes *routes, const mu_pb_model *model);
 
+static inline void mu_routes_doubt(const mu_routes *routes) {
+    if (routes->doubt)
+        routes->doubt(routes->context);
+}
+
 typedef struct mu_holders {
     const uint32_t *shares;
     size_t count;

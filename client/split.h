@@ -29,6 +29,11 @@ MU_MUST_USE mu_status mu_split_begin(const mu_routes *routes, const mu_exec_requ
                                      mu_split *out);
 void mu_split_clear(mu_split *split);
 
+/* Of its rows and its output. */
+static inline size_t mu_split_bytes(const mu_split *split) {
+    return mu_blob_size(split->request.rows.data) + mu_exec_output_bytes(&split->sizes);
+}
+
 /* Makes the request of a portion that has its pairs. */
 MU_MUST_USE mu_status mu_split_cut(const mu_split *split, mu_portion *portion);
 void mu_portion_clear(mu_portion *portion);
