@@ -76,6 +76,18 @@ static int compare_lots(const void *a, const void *b) {
     return ((const mu_lot *)a)->share < ((const mu_lot *)b)->share ? -1 : 1;
 }
 
+/* Lists the workers that should hold any of the first `count` experts. */
+static void name_awaited(const chooser *self, size_t count, char *out, size_t size) {
+    const mu_pb_model *model = self->routes->model;
+    for (size_t i = 0; i < model->n_shares; i++) {
+        bool awaited = false;
+        for (size_t j = 0; j < count && !awaited; j++)
+            awaited = mu_share_awaits(model->shares[i], self->layer, self->demands[j].expert);
+        if (awaited)
+            mu_text_append(out, size, "%s%s", *out ? ", " : "", model->shares[i]->worker_id);
+    }
+}
+
 static mu_status report_missing(const chooser *self) {
     enum {
         MOST_NAMED = 16
@@ -83,13 +95,11 @@ static mu_status report_missing(const chooser *self) {
     char experts[160] = "";
     char workers[120] = "";
     size_t count = 0;
-    for (; count < self->demand_count && self->demands[count].options == 0; count++) {
-        if (count >= MOST_NAMED)
-            continue;
-        uint32_t expert = self->demands[count].expert;
-        mu_text_append(experts, sizeof experts, "%s%u", count ? ", " : "", expert);
-        mu_routes_name_awaited(self->routes, self->layer, expert, workers, sizeof workers);
-    }
+    for (; count < self->demand_count && self->demands[count].options == 0; count++)
+        if (count < MOST_NAMED)
+            mu_text_append(experts, sizeof experts, "%s%u", count ? ", " : "",
+                           self->demands[count].expert);
+    name_awaited(self, MU_MIN(count, MOST_NAMED), workers, sizeof workers);
     if (count > MOST_NAMED)
         mu_text_append(experts, sizeof experts, " and %zu more", count - MOST_NAMED);
     return MU_ERROR(MU_UNAVAILABLE, "layer %u expert%s %s: no live worker holds %s%s%s%s",
@@ -104,9 +114,9 @@ static bool is_better(const mu_lot *lot, const mu_lot *best, uint64_t work) {
            mu_lot_seconds(best) + best->outlook.pace * (double)work;
 }
 
-static void assign(const chooser *self, const demand *wanted, uint64_t expert_bytes) {
+static void assign(const chooser *self, const demand *wanted) {
     mu_holders holders = mu_routes_holders(self->routes, self->layer, wanted->expert);
-    uint64_t work = mu_exec_work(expert_bytes, 1, wanted->pairs);
+    uint64_t work = mu_exec_work(self->routes->expert_bytes[self->layer], 1, wanted->pairs);
     mu_lot *best = &self->out->lots[self->lot_of[holders.shares[0]] - 1];
     for (size_t i = 1; i < holders.count; i++) {
         mu_lot *lot = &self->out->lots[self->lot_of[holders.shares[i]] - 1];
@@ -131,10 +141,8 @@ mu_status mu_choose(const mu_routes *routes, uint32_t layer, const uint32_t *exp
     qsort(self.demands, self.demand_count, sizeof *self.demands, compare_demands);
     if (self.demands[0].options == 0)
         return report_missing(&self);
-    mu_expert_shape shape = mu_layer_shape(&routes->manifest, layer);
-    uint64_t expert_bytes = mu_expert_stored_bytes(&shape);
     for (size_t i = 0; i < self.demand_count; i++)
-        assign(&self, &self.demands[i], expert_bytes);
+        assign(&self, &self.demands[i]);
     qsort(out->lots, out->lot_count, sizeof *out->lots, compare_lots);
     return MU_OK;
 }

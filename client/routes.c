@@ -58,12 +58,21 @@ mu_status mu_routes_update(mu_routes *routes, const mu_pb_model *model) {
     return MU_OK;
 }
 
+static void size_experts(mu_routes *routes) {
+    for (uint32_t layer = 0; layer < routes->manifest.layers; layer++) {
+        mu_expert_shape shape = mu_layer_shape(&routes->manifest, layer);
+        if (routes->manifest.sparse[layer])
+            routes->expert_bytes[layer] = mu_expert_stored_bytes(&shape);
+    }
+}
+
 mu_status mu_routes_create(const mu_pb_model *model, mu_routes **out) {
     MU_TRY(mu_name_check(model->name));
     MU_SCOPED(mu_routes_drop) mu_routes *routes = NULL;
     MU_TRY(MU_NEW(routes));
     routes->owners = 1;
     MU_TRY(mu_manifest_from_message(model->manifest, &routes->manifest));
+    size_experts(routes);
     MU_TRY(mu_routes_update(routes, model));
     *out = MU_TAKE(routes);
     return MU_OK;
@@ -100,22 +109,13 @@ mu_holders mu_routes_holders(const mu_routes *routes, uint32_t layer, uint32_t e
                            : (mu_holders){routes->holders + start[0], start[1] - start[0]};
 }
 
-static bool awaits(const mu_pb_share *share, uint32_t layer, uint32_t expert) {
+bool mu_share_awaits(const mu_pb_share *share, uint32_t layer, uint32_t expert) {
     for (size_t i = 0; i < share->n_awaited; i++)
         for (size_t j = 0; share->awaited[i]->layer == layer && j < share->awaited[i]->n_experts;
              j++)
             if (share->awaited[i]->experts[j] == expert)
                 return true;
     return false;
-}
-
-void mu_routes_name_awaited(const mu_routes *routes, uint32_t layer, uint32_t expert, char *out,
-                            size_t size) {
-    for (size_t i = 0; i < routes->model->n_shares; i++) {
-        const mu_pb_share *share = routes->model->shares[i];
-        if (awaits(share, layer, expert) && !strstr(out, share->worker_id))
-            mu_text_append(out, size, "%s%s", *out ? ", " : "", share->worker_id);
-    }
 }
 
 mu_pb_timing *mu_routes_timing(const mu_routes *routes, const char *worker_id) {

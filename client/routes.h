@@ -12,7 +12,8 @@ enum {
 /* For one thread. Read the fields freely, and set the last two. */
 typedef struct mu_routes {
     size_t owners;
-    mu_manifest manifest; /* never changes */
+    mu_manifest manifest;                 /* never changes */
+    uint64_t expert_bytes[MU_MAX_LAYERS]; /* as stored, of one in each sparse layer */
     mu_pb_model *model;
     bool relayed;        /* the one share is the coordinator, and has every expert */
     uint32_t *holders;   /* indices of shares, by layer and then by expert */
@@ -48,9 +49,8 @@ typedef struct mu_holders {
 /* Of an expert that exists. */
 mu_holders mu_routes_holders(const mu_routes *routes, uint32_t layer, uint32_t expert);
 
-/* Adds to `out` the ids of the workers that should hold an expert, and do not yet. */
-void mu_routes_name_awaited(const mu_routes *routes, uint32_t layer, uint32_t expert, char *out,
-                            size_t size);
+/* Whether the share's worker should hold an expert, and does not yet. */
+bool mu_share_awaits(const mu_pb_share *share, uint32_t layer, uint32_t expert);
 
 /* NULL if the worker has none. */
 mu_pb_timing *mu_routes_timing(const mu_routes *routes, const char *worker_id);

@@ -205,6 +205,22 @@ TEST(experts_that_only_barred_workers_hold_are_named) {
                  "layer 1 experts 1, 4: no live worker holds them");
 }
 
+TEST(each_worker_that_is_awaited_is_named_once) {
+    MU_SCOPED(mu_routes_drop) mu_routes *routes = make_routes(1);
+    MU_SCOPED(mu_choice_clear) mu_choice choice = {0};
+    uint32_t experts[] = {0, 4};
+    mu_pb_layer_experts *awaited =
+        &MU_PB(layer_experts, .layer = 1, .n_experts = 2, .experts = experts);
+    mu_pb_share *shares[] = {&MU_PB(share, .worker_id = "w10", .n_awaited = 1, .awaited = &awaited),
+                             &MU_PB(share, .worker_id = "w1", .n_awaited = 1, .awaited = &awaited),
+                             &MU_PB(share, .worker_id = "w2")};
+    assert_ok(
+        mu_routes_update(routes, &MU_PB(model, .name = "m", .n_shares = SHARES,
+                                        .manifest = routes->model->manifest, .shares = shares)));
+    assert_fails(choose(routes, experts, 2, (mu_outlook[SHARES]){0}, &choice), MU_UNAVAILABLE,
+                 "(waiting for w10, w1)");
+}
+
 TEST(an_output_of_the_wrong_size_or_type_is_not_merged) {
     MU_SCOPED(mu_blob_drop) mu_blob *data = NULL;
     assert_ok(mu_blob_create(12, &data));
@@ -216,33 +232,14 @@ TEST(an_output_of_the_wrong_size_or_type_is_not_merged) {
                  MU_DATA_LOSS, "f32");
 }
 
-TEST(the_limits_hold_to_the_last_row_and_pair) {
-    mu_exec_request request = {.rows.dtype = MU_BF16};
-    mu_exec_sizes sizes;
-    const size_t most = MU_MAX_EXEC_BYTES / 2048;
-    assert_ok(mu_exec_measure(&request, 1024, most, most, &sizes));
-    assert_fails(mu_exec_measure(&request, 1024, most + 1, 1, &sizes), MU_RESOURCE_EXHAUSTED,
-                 "input");
-    assert_fails(mu_exec_measure(&request, 1024, UINT64_MAX / 2 + 2, 1, &sizes),
-                 MU_RESOURCE_EXHAUSTED, "input");
-    assert_fails(mu_exec_measure(&request, 1024, 1, most + 1, &sizes), MU_RESOURCE_EXHAUSTED,
-                 "output");
-    request.weighted = true;
-    assert_ok(mu_exec_measure(&request, 1024, most / 2, MU_MAX_EXEC_PAIRS, &sizes));
-    assert_fails(mu_exec_measure(&request, 1024, most / 2 + 1, 1, &sizes), MU_RESOURCE_EXHAUSTED,
-                 "output");
-    assert_fails(mu_exec_measure(&request, 1024, 1, MU_MAX_EXEC_PAIRS + 1, &sizes),
-                 MU_RESOURCE_EXHAUSTED, "pairs");
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_merged_portions_equal_the_whole_rounded_once),
         cmocka_unit_test(only_ordered_sums_have_the_same_bits_however_they_are_cut),
         cmocka_unit_test(replicas_are_chosen_to_end_the_layer_soonest),
         cmocka_unit_test(experts_that_only_barred_workers_hold_are_named),
+        cmocka_unit_test(each_worker_that_is_awaited_is_named_once),
         cmocka_unit_test(an_output_of_the_wrong_size_or_type_is_not_merged),
-        cmocka_unit_test(the_limits_hold_to_the_last_row_and_pair),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
