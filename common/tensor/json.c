@@ -1,5 +1,6 @@
 #include "tensor/json.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -34,14 +35,21 @@ static void blank_non_finite(char *text) {
     }
 }
 
+/* Jansson reports a failed allocation as bad syntax, or with no reason, so errno has to tell. */
+static mu_status parse(const char *text, size_t size, size_t flags, json_t **out) {
+    json_error_t error;
+    errno = 0;
+    *out = json_loadb(text, size, flags, &error);
+    if (*out || errno == ENOMEM)
+        return mu_allocated(*out);
+    return MU_ERROR(MU_INVALID_ARGUMENT, "not valid JSON at line %d: %s", error.line, error.text);
+}
+
 static mu_status parse_object(char *text, json_t **out) {
     MU_TRY(mu_refuse_lfs_pointer(text, strlen(text)));
     blank_non_finite(text);
-    json_error_t error;
-    MU_SCOPED(json_t_drop) json_t *value = json_loads(text, JSON_DECODE_INT_AS_REAL, &error);
-    if (!value)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "not valid JSON at line %d: %s", error.line,
-                        error.text);
+    MU_SCOPED(json_t_drop) json_t *value = NULL;
+    MU_TRY(parse(text, strlen(text), JSON_DECODE_INT_AS_REAL, &value));
     if (!json_is_object(value))
         return MU_ERROR(MU_INVALID_ARGUMENT, "not a JSON object");
     *out = MU_TAKE(value);
@@ -58,13 +66,7 @@ mu_status mu_json_read(const mu_strings *roots, const char *folder, const char *
 }
 
 mu_status mu_json_parse(const char *text, size_t size, json_t **out) {
-    json_error_t error;
-    *out = json_loadb(text, size, JSON_REJECT_DUPLICATES, &error);
-    if (*out)
-        return MU_OK;
-    if (json_error_code(&error) == json_error_out_of_memory)
-        return mu_allocated(*out);
-    return MU_ERROR(MU_INVALID_ARGUMENT, "not valid JSON at line %d: %s", error.line, error.text);
+    return parse(text, size, JSON_REJECT_DUPLICATES, out);
 }
 
 mu_status mu_json_put(json_t *object, const char *key, json_t *value) {

@@ -14,7 +14,8 @@ MU_DEFINE_DROP(json_t, json_decref);
 MU_MUST_USE mu_status mu_json_read(const mu_strings *roots, const char *folder, const char *name,
                                    size_t limit, json_t **out);
 
-/* Strict JSON, with integers kept whole and no key twice. The caller releases `*out`. */
+/* Strict JSON, with integers kept whole and no key twice. INVALID_ARGUMENT only if the text is at
+ * fault. The caller releases `*out`. */
 MU_MUST_USE mu_status mu_json_parse(const char *text, size_t size, json_t **out);
 
 /* Takes `value`, which is NULL if making it ran out of memory. */

@@ -56,11 +56,12 @@ static mu_status read_header(int fd, extent place, json_t **out) {
     MU_SCOPED(mu_free_drop) char *text = NULL;
     MU_TRY(MU_NEW_ARRAY(text, length));
     MU_TRY(mu_file_read_at(fd, place.begin, length, text));
-    json_error_t error;
-    *out = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    mu_status status = mu_json_parse(text, length, out);
+    if (status.code == MU_INVALID_ARGUMENT)
+        return MU_ERROR(MU_DATA_LOSS, "the header is %s", status.message);
+    MU_TRY(status);
     if (!json_is_object(*out))
-        return MU_ERROR(MU_DATA_LOSS, "the header is not valid: %s",
-                        *out ? "it must be a JSON object" : error.text);
+        return MU_ERROR(MU_DATA_LOSS, "the header is not valid: it must be a JSON object");
     return MU_OK;
 }
 

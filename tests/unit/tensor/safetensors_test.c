@@ -1,4 +1,6 @@
 #include <endian.h>
+#include <errno.h>
+#include <jansson.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -121,6 +123,31 @@ TEST(a_lying_header_is_refused_with_its_cause) {
         assert_fails(scan(make_image(cases[i].header, 8)), MU_DATA_LOSS, cases[i].words);
 }
 
+static size_t allocations_left;
+
+static void *allocate_until_spent(size_t size) {
+    if (allocations_left-- > 0)
+        return malloc(size);
+    errno = ENOMEM;
+    return NULL;
+}
+
+/* A run would set a sound checkpoint aside for DATA_LOSS. */
+TEST(a_want_of_memory_is_not_taken_for_damage) {
+    image file = make_image(good_header, GOOD_DATA_BYTES);
+    size_t granted = 0;
+    for (;; granted++) {
+        allocations_left = granted;
+        json_set_alloc_funcs(allocate_until_spent, free);
+        mu_status status = scan(file);
+        json_set_alloc_funcs(malloc, free);
+        if (!mu_failed(status))
+            break;
+        assert_fails(status, MU_RESOURCE_EXHAUSTED, "out of memory");
+    }
+    assert_true(granted > 0);
+}
+
 static void mutate(image *file, uint64_t *seed) {
     static const char telling[] = "0123456789-,:[]{}\"e. ";
     size_t at = test_random(seed) % GOOD_DATA_AT;
@@ -167,6 +194,7 @@ int main(void) {
         cmocka_unit_test(a_file_cut_at_any_byte_is_called_truncated),
         cmocka_unit_test(a_false_header_length_is_refused),
         cmocka_unit_test(a_lying_header_is_refused_with_its_cause),
+        cmocka_unit_test(a_want_of_memory_is_not_taken_for_damage),
         cmocka_unit_test(a_mutated_header_is_refused_or_still_accounts_for_every_byte),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
