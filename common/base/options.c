@@ -40,8 +40,8 @@ static mu_status set_number(const mu_option *option, const char *text,
 
 static mu_status set_option(const mu_option *option, const char *text) {
     /* A file of variables saved on Windows ends each value with a carriage return. */
-    char word[64];
-    MU_SET_TEXT(word, text);
+    MU_SCOPED(mu_free_drop) char *word = NULL;
+    MU_TRY(mu_text_format(&word, "%s", text));
     mu_text_trim(word);
     switch (option->kind) {
     case MU_OPTION_SWITCH:

@@ -132,6 +132,14 @@ TEST(a_mistake_is_named_and_exits_with_two) {
     assert_mistake(PARSE("--verbose"), "missing PATH");
 }
 
+TEST(a_long_value_is_read_to_its_end) {
+    char value[128] = "";
+    mu_text_append(value, sizeof value, "%0100d", 7);
+    assert_int_equal(PARSE("p", "--memory", value).memory, 7);
+    mu_text_append(value, sizeof value, "x");
+    assert_mistake(PARSE("p", "--memory", value), "is not a size");
+}
+
 TEST(what_follows_two_dashes_is_the_command) {
     outcome result = PARSE("p", "--", "--help");
     assert_true(result.go_on);
@@ -153,6 +161,7 @@ int main(void) {
         cmocka_unit_test(a_letter_stands_for_its_flag),
         cmocka_unit_test(a_variable_stands_in_for_a_flag_and_the_flag_wins),
         cmocka_unit_test(a_mistake_is_named_and_exits_with_two),
+        cmocka_unit_test(a_long_value_is_read_to_its_end),
         cmocka_unit_test(what_follows_two_dashes_is_the_command),
         cmocka_unit_test(help_and_version_go_to_standard_output_despite_mistakes),
     };
