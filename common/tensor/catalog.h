@@ -7,7 +7,8 @@
 /* Each field may be NULL or empty. */
 typedef struct mu_catalog_query {
     /* A folder or a GGUF file: absolute, or relative to a root. Or "org/name" in a Hugging Face
-     * cache under a root. With a fingerprint it is only the first place to look. */
+     * cache under a root, perhaps with a path in its snapshot. With a fingerprint it is only the
+     * first place to look. */
     const char *path;
     /* Has the roots searched for this very checkpoint. */
     const char *fingerprint;

@@ -24,7 +24,7 @@ mu_status mu_hub_repository(const char *cache, const char *model, mu_path *out) 
 /* The repository that `path` is, or in whose snapshots it lies. */
 static bool find_repository(const char *path, mu_path *out) {
     MU_SET_TEXT(out->text, path);
-    for (char *at = out->text; (at = strstr(at, "/snapshots/")); at++) {
+    for (char *at = out->text; (at = strstr(at, MU_HUB_SNAPSHOTS)); at++) {
         *at = '\0';
         if (mu_hub_is_repository(out->text))
             return true;
@@ -77,7 +77,7 @@ mu_status mu_hub_add_cache(mu_strings *dirs) {
     } places[] = {{"HF_HUB_CACHE", ""},
                   {"HF_HOME", "/hub"},
                   {"XDG_CACHE_HOME", "/huggingface/hub"},
-                  {"HOME", "/.cache/huggingface/hub"}};
+                  {"HOME", "/" MU_HUB_UNDER_HOME}};
     for (size_t i = 0; i < MU_COUNT(places); i++) {
         const char *base = getenv(places[i].variable);
         if (mu_text_is_set(base))

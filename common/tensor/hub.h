@@ -13,6 +13,9 @@
 /* Where the cache is by default, under a home folder. */
 #define MU_HUB_UNDER_HOME ".cache/huggingface/hub"
 
+/* What comes between a repository and a revision. */
+#define MU_HUB_SNAPSHOTS "/snapshots/"
+
 /* Whether the last part of `folder` is named like a repository. */
 bool mu_hub_is_repository(const char *folder);
 

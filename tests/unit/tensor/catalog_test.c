@@ -157,6 +157,29 @@ TEST(a_cached_model_is_found_by_name_from_any_level_of_the_cache) {
     assert_fails(by_path(state, HUB, "acme/tiny-moe").status, MU_NOT_FOUND, "has no refs/main");
 }
 
+TEST(what_follows_a_cached_models_name_is_in_its_main_snapshot) {
+    write_cache(state);
+    write_model(state, SNAPSHOT "/small", (tiny_model){0});
+    write_text(state, SNAPSHOT "/small/cut.gguf", "GGUF");
+    write_text(state, SNAPSHOT "/cut.gguf", "GGUF");
+    static const char *const roots[] = {"home", HUB, REPOSITORY, SNAPSHOT};
+    for (size_t i = 0; i < MU_COUNT(roots); i++) {
+        assert_found(state, by_path(state, roots[i], "acme/tiny-moe/"), SNAPSHOT);
+        assert_found(state, by_path(state, roots[i], "acme/tiny-moe/config.json"), SNAPSHOT);
+        assert_found(state, by_path(state, roots[i], "acme/tiny-moe/small"), SNAPSHOT "/small");
+        assert_fails(by_path(state, roots[i], "acme/tiny-moe/cut.gguf").status, MU_DATA_LOSS,
+                     "abc123/cut.gguf: truncated");
+        assert_fails(by_path(state, roots[i], "acme/tiny-moe/small/cut.gguf").status, MU_DATA_LOSS,
+                     "abc123/small/cut.gguf: truncated");
+        assert_fails(by_path(state, roots[i], "acme/tiny-moe/large").status, MU_NOT_FOUND,
+                     "abc123/large");
+    }
+    move_file(state, REPOSITORY "/refs/main", "main");
+    assert_fails(by_path(state, HUB, "acme/tiny-moe/cut.gguf").status, MU_NOT_FOUND,
+                 "has no refs/main");
+    assert_found(state, by_path(state, HUB, "acme/tiny-moe/snapshots/abc123"), SNAPSHOT);
+}
+
 static outcome with_weights_at(void **state, const char *target) {
     move_file(state, SNAPSHOT "/model.safetensors", "old link");
     write_link(state, SNAPSHOT "/model.safetensors", target);
@@ -252,6 +275,7 @@ int main(void) {
         folder_test(a_missing_folder_under_a_root_is_not_found_until_it_appears),
         folder_test(a_file_may_not_link_out_of_the_roots),
         folder_test(a_cached_model_is_found_by_name_from_any_level_of_the_cache),
+        folder_test(what_follows_a_cached_models_name_is_in_its_main_snapshot),
         folder_test(a_snapshot_reaches_only_its_own_blobs),
         folder_test(a_fingerprint_finds_its_copy_under_another_name),
         folder_test(the_search_keeps_out_of_barren_and_deep_folders_but_a_hint_does_not),
