@@ -6,7 +6,7 @@
 /* Some rows of a slot. */
 typedef struct strip {
     const mu_field *field;
-    mu_place place;
+    mu_grid_place place;
     uint32_t first_row, rows;
 } strip;
 

@@ -23,8 +23,8 @@ static bool are_alike(const mu_field *a, const mu_field *b) {
 }
 
 static mu_status fill_slot(mu_layer_map *layer, uint64_t expert, size_t slot, mu_field field,
-                           mu_place at) {
-    mu_place *place = &layer->places[expert][slot];
+                           mu_grid_place at) {
+    mu_grid_place *place = &layer->places[expert][slot];
     if (place->shard)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the same weights are also in %s",
                         mu_path_base(place->shard->name));
@@ -39,7 +39,7 @@ static mu_status fill_slot(mu_layer_map *layer, uint64_t expert, size_t slot, mu
 
 mu_status mu_expert_map_add(mu_expert_map *map, const mu_manifest *manifest,
                             const mu_tensor_place *place, size_t slot, mu_field field,
-                            mu_place at) {
+                            mu_grid_place at) {
     if (!map->layers) {
         MU_TRY(MU_NEW_ARRAY(map->layers, manifest->layers));
         map->layer_count = manifest->layers;
@@ -52,7 +52,7 @@ mu_status mu_expert_map_add(mu_expert_map *map, const mu_manifest *manifest,
     for (uint64_t expert = place->expert; expert < end; expert++) {
         for (uint32_t i = 0; i < matrices; i++)
             MU_TRY(fill_slot(layer, expert, slot + i, field,
-                             (mu_place){at.shard, at.offset + i * field.grid.sibling_step}));
+                             (mu_grid_place){at.shard, at.offset + i * field.grid.sibling_step}));
         at.offset += matrices * mu_grid_bytes(&field.grid);
     }
     return MU_OK;

@@ -28,7 +28,7 @@ typedef struct mu_field {
 
 typedef struct mu_layer_map {
     mu_field fields[MU_SLOTS];
-    mu_place (*places)[MU_SLOTS]; /* by expert; NULL for a dense layer */
+    mu_grid_place (*places)[MU_SLOTS]; /* by expert; NULL for a dense layer */
 } mu_layer_map;
 
 /* Zeroed is empty. */
@@ -45,7 +45,7 @@ void mu_expert_map_clear(mu_expert_map *map);
  * matrix in it. */
 MU_MUST_USE mu_status mu_expert_map_add(mu_expert_map *map, const mu_manifest *manifest,
                                         const mu_tensor_place *place, size_t slot, mu_field field,
-                                        mu_place at);
+                                        mu_grid_place at);
 
 static inline bool mu_expert_map_has(const mu_expert_map *map, uint32_t layer) {
     return layer < map->layer_count && map->layers[layer].places;

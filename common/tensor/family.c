@@ -6,39 +6,39 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-static const mu_layout mixtral = {{
+static const mu_expert_layout mixtral = {{
     {"block_sparse_moe.experts.#.w1.weight", MU_GATE, {.matrices = 1}},
     {"block_sparse_moe.experts.#.w3.weight", MU_UP, {.matrices = 1}},
     {"block_sparse_moe.experts.#.w2.weight", MU_DOWN, {.matrices = 1}},
 }};
 
-static const mu_layout separate = {{
+static const mu_expert_layout separate = {{
     {"mlp.experts.#.gate_proj.weight", MU_GATE, {.matrices = 1}},
     {"mlp.experts.#.up_proj.weight", MU_UP, {.matrices = 1}},
     {"mlp.experts.#.down_proj.weight", MU_DOWN, {.matrices = 1}},
 }};
 
-static const mu_layout fused = {{
+static const mu_expert_layout fused = {{
     {"mlp.experts.gate_up_proj", MU_GATE, {.matrices = 2}},
     {"mlp.experts.down_proj", MU_DOWN, {.matrices = 1}},
 }};
 
-static const mu_layout granite = {{
+static const mu_expert_layout granite = {{
     {"block_sparse_moe.input_linear.weight", MU_GATE, {.matrices = 2}},
     {"block_sparse_moe.output_linear.weight", MU_DOWN, {.matrices = 1}},
 }};
 
-static const mu_layout granite_fused = {{
+static const mu_expert_layout granite_fused = {{
     {"block_sparse_moe.experts.gate_up_proj", MU_GATE, {.matrices = 2}},
     {"block_sparse_moe.experts.down_proj", MU_DOWN, {.matrices = 1}},
 }};
 
-static const mu_layout llama4 = {{
+static const mu_expert_layout llama4 = {{
     {"feed_forward.experts.gate_up_proj", MU_GATE, {2, .transposed = true}},
     {"feed_forward.experts.down_proj", MU_DOWN, {1, .transposed = true}},
 }};
 
-static const mu_layout gpt_oss = {{
+static const mu_expert_layout gpt_oss = {{
     {"mlp.experts.gate_up_proj", MU_GATE, {2, .interleaved = true, .transposed = true}},
     {"mlp.experts.down_proj", MU_DOWN, {1, .transposed = true}},
 }};
@@ -117,7 +117,8 @@ const char *mu_skip_pattern(const char *text, const char *pattern, uint64_t *num
     return text;
 }
 
-static const char *find_role(const mu_layout *layout, const char *name, mu_tensor_place *out) {
+static const char *find_role(const mu_expert_layout *layout, const char *name,
+                             mu_tensor_place *out) {
     for (size_t i = 0; layout && i < MU_COUNT(layout->roles) && layout->roles[i].name; i++) {
         out->role = &layout->roles[i];
         out->expert = 0;

@@ -16,9 +16,9 @@ typedef struct mu_tensor_role {
 } mu_tensor_role;
 
 /* One way to store a layer's experts. Unused roles have no name. */
-typedef struct mu_layout {
+typedef struct mu_expert_layout {
     mu_tensor_role roles[MU_PROJECTIONS];
-} mu_layout;
+} mu_expert_layout;
 
 /* Which layers have experts. */
 typedef enum mu_sparsity {
@@ -31,9 +31,9 @@ typedef enum mu_sparsity {
 
 typedef struct mu_family {
     const char *model_type;
-    const char *architecture;    /* GGUF's name; NULL if it goes by that of an earlier family */
-    const char *inner_key;       /* the setting that holds an expert's inner size */
-    const mu_layout *layouts[2]; /* as published, and as transformers holds it in memory */
+    const char *architecture; /* GGUF's name; NULL if it goes by that of an earlier family */
+    const char *inner_key;    /* the setting that holds an expert's inner size */
+    const mu_expert_layout *layouts[2]; /* as published, and as transformers holds it in memory */
     mu_sparsity sparsity;
     mu_expert_shape traits; /* without sizes or formats; hidden_act may replace SiLU */
 } mu_family;

@@ -52,7 +52,7 @@ static mu_status for_each_sample(sampler *samples, const mu_layer_map *layer, ui
                                  sample_step *step) {
     for (uint32_t expert = 0; expert < experts; expert++) {
         for (size_t slot = 0; slot < MU_SLOTS; slot++) {
-            const mu_place *place = &layer->places[expert][slot];
+            const mu_grid_place *place = &layer->places[expert][slot];
             if (!place->shard)
                 continue;
             MU_TRY(turn_to(samples, place->shard));

@@ -104,7 +104,7 @@ static mu_status add_tensor(const survey *self, const mu_shard *shard,
                    format->block_bytes, place.role->weave);
     self->manifest->sparse[place.layer] = true;
     return mu_expert_map_add(self->map, self->manifest, &place, part, field,
-                             (mu_place){shard, tensor->offset});
+                             (mu_grid_place){shard, tensor->offset});
 }
 
 static mu_status check_numbering(const mu_gguf *file, uint32_t index, uint32_t named_parts) {

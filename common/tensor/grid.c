@@ -22,7 +22,7 @@ uint64_t mu_grid_span(const mu_grid *grid) {
            (uint64_t)(grid->columns - 1) * grid->column_step + grid->cell_bytes;
 }
 
-static mu_status read_by_row(const mu_grid *grid, mu_place place, char *out) {
+static mu_status read_by_row(const mu_grid *grid, mu_grid_place place, char *out) {
     size_t row_bytes = (size_t)grid->columns * grid->cell_bytes;
     if (grid->row_step == row_bytes)
         return mu_shard_read(place.shard, place.offset, mu_grid_span(grid), out);
@@ -43,7 +43,7 @@ static inline void spread_band(const mu_grid *grid, size_t cell_bytes, mu_pieces
                    cell_bytes);
 }
 
-static mu_status read_by_column(const mu_grid *grid, mu_place place, char *out) {
+static mu_status read_by_column(const mu_grid *grid, mu_grid_place place, char *out) {
     mu_pieces columns = {.step = grid->column_step,
                          .size = (size_t)(grid->rows - 1) * grid->row_step + grid->cell_bytes};
     MU_SCOPED(mu_free_drop) char *band = NULL;
@@ -61,8 +61,8 @@ static mu_status read_by_column(const mu_grid *grid, mu_place place, char *out) 
     return MU_OK;
 }
 
-mu_status mu_grid_read(const mu_grid *grid, mu_place place, uint32_t first_row, uint32_t row_count,
-                       void *out) {
+mu_status mu_grid_read(const mu_grid *grid, mu_grid_place place, uint32_t first_row,
+                       uint32_t row_count, void *out) {
     if (row_count == 0)
         return MU_OK;
     mu_grid strip = *grid;

@@ -19,10 +19,10 @@ typedef struct mu_weave {
 } mu_weave;
 
 /* The first cell of a matrix. */
-typedef struct mu_place {
+typedef struct mu_grid_place {
     const mu_shard *shard;
     uint64_t offset;
-} mu_place;
+} mu_grid_place;
 
 mu_grid mu_grid_of(uint32_t rows, uint32_t columns, uint32_t cell_bytes, mu_weave weave);
 
@@ -40,7 +40,7 @@ uint64_t mu_grid_span(const mu_grid *grid);
 
 /* Reads rows that it has, into a plain array of cells. A transposed grid takes one read for each
  * column, so it pays to ask for many rows. */
-MU_MUST_USE mu_status mu_grid_read(const mu_grid *grid, mu_place place, uint32_t first_row,
+MU_MUST_USE mu_status mu_grid_read(const mu_grid *grid, mu_grid_place place, uint32_t first_row,
                                    uint32_t row_count, void *out);
 
 #endif

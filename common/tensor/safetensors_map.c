@@ -154,7 +154,7 @@ static mu_status add_tensor(const shard_scan *scan, const struct kind *kind, fin
     mu_field field = {0};
     MU_TRY(kind->describe(&found, &field));
     return mu_expert_map_add(scan->map, manifest, &found.place, kind->gate_slot + role->first,
-                             field, (mu_place){scan->shard, found.tensor->offset});
+                             field, (mu_grid_place){scan->shard, found.tensor->offset});
 }
 
 static mu_status visit_tensor(void *context, const mu_stored_tensor *tensor) {

@@ -138,7 +138,7 @@ static void add_config(mu_buffer *seed, const mu_family *family, const coding *c
         layer_of(family) + 1);
 }
 
-static void sow_model(const mu_family *family, const mu_layout *layout, const coding *code,
+static void sow_model(const mu_family *family, const mu_expert_layout *layout, const coding *code,
                       bool sharded) {
     mu_buffer seed = {0};
     add_text(&seed, code == &floats && sharded ? "2" : "0");
@@ -162,7 +162,7 @@ void fuzz_begin(void) {
         const mu_family *family = NULL;
         MUST(mu_family_find(types.items[i], &family));
         for (size_t j = 0; j < MU_COUNT(family->layouts) && family->layouts[j]; j++) {
-            const mu_layout *layout = family->layouts[j];
+            const mu_expert_layout *layout = family->layouts[j];
             sow_model(family, layout, &floats, j > 0);
             sow_model(family, layout, layout->roles[0].weave.transposed ? &fp4 : &fp8, j == 0);
         }
