@@ -1,6 +1,5 @@
 #include "tensor/layout.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -105,14 +104,6 @@ mu_status mu_layout_check(const mu_layout *layout) {
         if (compare_names(&sorted[i - 1], &sorted[i]) == 0)
             return MU_ERROR(MU_INVALID_ARGUMENT, "two tensors are named '%.120s'", sorted[i].name);
     return MU_OK;
-}
-
-mu_shape_text mu_format_shape(const uint64_t *shape, size_t rank) {
-    mu_shape_text out = {"["};
-    for (size_t i = 0; i < rank; i++)
-        mu_text_append(out.text, sizeof out.text, "%s%" PRIu64, i ? ", " : "", shape[i]);
-    mu_text_append(out.text, sizeof out.text, "]");
-    return out;
 }
 
 static mu_status match_slot(const mu_slot *model, const mu_slot *own) {

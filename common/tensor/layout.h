@@ -55,13 +55,6 @@ mu_tensor mu_slot_tensor(const mu_slot *slot);
 mu_dtype mu_slot_held_dtype(const mu_slot *slot);
 uint64_t mu_slot_held_bytes(const mu_slot *slot);
 
-typedef struct mu_shape_text {
-    char text[96];
-} mu_shape_text;
-
-/* "[3, 4]" */
-mu_shape_text mu_format_shape(const uint64_t *shape, size_t rank);
-
 /* The parts of the parameters come first. */
 size_t mu_layout_parts(const mu_layout *layout);
 size_t mu_layout_parameter_parts(const mu_layout *layout);

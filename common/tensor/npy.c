@@ -172,13 +172,12 @@ static mu_status parse_dictionary(literal *in, mu_npy *out) {
 }
 
 static mu_status measure(mu_npy *array) {
+    if (!mu_shape_measure(array->shape, array->rank, mu_dtype_lookup(array->dtype)->bytes,
+                          &array->bytes))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "its shape is impossibly large");
     size_t long_axes = 0;
-    array->bytes = mu_dtype_lookup(array->dtype)->bytes;
-    for (size_t i = 0; i < array->rank; i++) {
+    for (size_t i = 0; i < array->rank; i++)
         long_axes += array->shape[i] > 1;
-        if (__builtin_mul_overflow(array->bytes, array->shape[i], &array->bytes))
-            return MU_ERROR(MU_INVALID_ARGUMENT, "its shape is impossibly large");
-    }
     array->by_columns &= long_axes > 1;
     return MU_OK;
 }

@@ -2,8 +2,9 @@
 #ifndef MU_TENSOR_NPY_H
 #define MU_TENSOR_NPY_H
 
+#include "base/status.h"
 #include "tensor/dtype.h"
-#include "tensor/safetensors.h"
+#include "tensor/shape.h"
 
 enum {
     MU_NPY_PREFIX_BYTES = 12,  /* enough to tell a header's size */

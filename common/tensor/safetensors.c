@@ -12,21 +12,27 @@ typedef struct extent {
     uint64_t begin, end; /* in the file */
 } extent;
 
-/* 0 for a type that is newer than this table. */
+mu_dtype mu_safetensors_dtype(const char *name) {
+    mu_dtype dtype = mu_dtype_named(name);
+    const mu_dtype_info *type = mu_dtype_lookup(dtype);
+    bool stored = type && type->safetensors_name && mu_text_equal(name, type->safetensors_name);
+    return stored ? dtype : MU_DTYPE_NONE;
+}
+
+/* 0 for a type that is newer than this release. */
 static uint64_t bits_of(const char *dtype) {
     static const struct {
         const char *name;
         uint64_t bits;
-    } types[] = {
-        {"BF16", 16},   {"F16", 16},    {"F32", 32},    {"F64", 64},    {"C64", 64},
-        {"BOOL", 8},    {"I8", 8},      {"I16", 16},    {"I32", 32},    {"I64", 64},
-        {"U8", 8},      {"U16", 16},    {"U32", 32},    {"U64", 64},    {"F4", 4},
-        {"F6_E2M3", 6}, {"F6_E3M2", 6}, {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8},
+    } other_types[] = {
+        {"C64", 64},    {"F4", 4},      {"F6_E2M3", 6}, {"F6_E3M2", 6},
+        {"F8_E4M3", 8}, {"F8_E5M2", 8}, {"F8_E8M0", 8},
     };
-    for (size_t i = 0; i < MU_COUNT(types); i++)
-        if (mu_text_equal(dtype, types[i].name))
-            return types[i].bits;
-    return 0;
+    for (size_t i = 0; i < MU_COUNT(other_types); i++)
+        if (mu_text_equal(dtype, other_types[i].name))
+            return other_types[i].bits;
+    const mu_dtype_info *type = mu_dtype_lookup(mu_safetensors_dtype(dtype));
+    return type ? 8 * type->bytes : 0;
 }
 
 /* Sets where the JSON lies. */
@@ -69,9 +75,8 @@ static mu_status check_length(const mu_stored_tensor *tensor) {
     uint64_t bits = bits_of(tensor->dtype);
     if (bits == 0)
         return MU_OK;
-    for (size_t i = 0; i < tensor->rank; i++)
-        if (__builtin_mul_overflow(bits, tensor->shape[i], &bits))
-            return MU_ERROR(MU_DATA_LOSS, "the size of its shape overflows");
+    if (!mu_shape_measure(tensor->shape, tensor->rank, bits, &bits))
+        return MU_ERROR(MU_DATA_LOSS, "the size of its shape overflows");
     if (bits % 8 != 0 || bits / 8 != tensor->bytes)
         return MU_ERROR(MU_DATA_LOSS,
                         "its shape needs %" PRIu64 " bytes of %s, but its offsets span %" PRIu64,

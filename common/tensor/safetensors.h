@@ -3,13 +3,14 @@
 #define MU_TENSOR_SAFETENSORS_H
 
 #include "base/memory.h"
+#include "tensor/dtype.h"
+#include "tensor/shape.h"
 
 /* The one key of the header that names no tensor. */
 #define MU_SAFETENSORS_METADATA "__metadata__"
 
 enum {
-    MU_MAX_HEADER_BYTES = 32 << 20, /* about 250,000 tensors in one file */
-    MU_MAX_RANK = 16,
+    MU_MAX_HEADER_BYTES = 32 << 20 /* about 250,000 tensors in one file */
 };
 
 /* Its strings last only while it is being visited. */
@@ -21,6 +22,10 @@ typedef struct mu_stored_tensor {
     uint64_t offset; /* from the start of the file */
     uint64_t bytes;
 } mu_stored_tensor;
+
+/* MU_DTYPE_NONE unless `name` is spelt as the format spells it, for only then has a scan checked a
+ * tensor's length. */
+mu_dtype mu_safetensors_dtype(const char *name);
 
 typedef mu_status mu_tensor_visitor(void *context, const mu_stored_tensor *tensor);
 

@@ -1,6 +1,5 @@
 #include "tensor/safetensors_map.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -22,17 +21,6 @@ typedef struct find {
     uint32_t rows, columns; /* of each matrix that it belongs to */
 } find;
 
-typedef struct shape_text {
-    char text[80];
-} shape_text;
-
-static shape_text format_shape(const uint64_t *shape, size_t rank) {
-    shape_text result = {""};
-    for (size_t i = 0; i < rank; i++)
-        mu_text_append(result.text, sizeof result.text, "%s%" PRIu64, i ? ", " : "", shape[i]);
-    return result;
-}
-
 /* Each expert has `rows` for each matrix, of `columns` of `depth`. An axis of 0 is left out. */
 static mu_status check_shape(const find *found, uint64_t rows, uint64_t columns, uint64_t depth) {
     const mu_stored_tensor *tensor = found->tensor;
@@ -46,19 +34,17 @@ static mu_status check_shape(const find *found, uint64_t rows, uint64_t columns,
         if (axes[i] > 0)
             shape[rank++] = axes[i];
     if (tensor->rank != rank || memcmp(tensor->shape, shape, rank * sizeof *shape) != 0)
-        return MU_ERROR(
-            MU_INVALID_ARGUMENT, "its shape is [%s], but " MU_CONFIG_FILE " calls for [%s]",
-            format_shape(tensor->shape, tensor->rank).text, format_shape(shape, rank).text);
+        return MU_ERROR(MU_INVALID_ARGUMENT, "its shape is %s, but " MU_CONFIG_FILE " calls for %s",
+                        mu_format_shape(tensor->shape, tensor->rank).text,
+                        mu_format_shape(shape, rank).text);
     return MU_OK;
 }
 
 static mu_status describe_floats(const find *found, uint32_t rows, uint32_t columns,
                                  mu_field *out) {
     const char *name = found->tensor->dtype;
-    mu_dtype dtype = mu_dtype_named(name);
-    /* Under any other spelling, the tensor's length has not been checked against its shape. */
-    if (!mu_dtype_is_for_experts(dtype) ||
-        !mu_text_equal(name, mu_dtype_lookup(dtype)->safetensors_name))
+    mu_dtype dtype = mu_safetensors_dtype(name);
+    if (!mu_dtype_is_for_experts(dtype))
         return MU_ERROR(MU_UNIMPLEMENTED,
                         "its dtype is %.32s; experts must be BF16, F16 or F32, F8_E4M3 with scales "
                         "of those types, or MXFP4",

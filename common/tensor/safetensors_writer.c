@@ -51,12 +51,10 @@ static mu_status declare(mu_safetensors_writer *writer, const mu_tensor *tensor)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the name is taken");
     if (writer->data_bytes % type->bytes != 0)
         return MU_ERROR(MU_INVALID_ARGUMENT, "it would not be aligned");
-    int64_t bytes = (int64_t)type->bytes;
+    uint64_t bytes = 0;
     int64_t end = 0;
-    bool overflows = false;
-    for (size_t i = 0; i < tensor->rank; i++)
-        overflows |= __builtin_mul_overflow(bytes, tensor->shape[i], &bytes);
-    if (overflows || __builtin_add_overflow(writer->data_bytes, bytes, &end))
+    if (!mu_shape_measure(tensor->shape, tensor->rank, type->bytes, &bytes) ||
+        __builtin_add_overflow(writer->data_bytes, bytes, &end))
         return MU_ERROR(MU_INVALID_ARGUMENT, "no file can hold it");
     json_t *entry = json_pack("{s:s, s:o, s:[I,I]}", "dtype", type->safetensors_name, "shape",
                               mu_json_of_sizes(tensor->shape, tensor->rank), "data_offsets",
