@@ -25,7 +25,7 @@ static bool read_number(const char *path, size_t index, uint64_t *out) {
 
 static bool count_cores(uint64_t quota, uint64_t period, uint64_t *out) {
     if (period > 0)
-        *out = (quota + period - 1) / period;
+        *out = mu_divide_up(quota, period);
     return period > 0;
 }
 

@@ -1,4 +1,4 @@
-/* Allocation, and cleanup by scope. */
+/* Sizes, allocation, and cleanup by scope. */
 #ifndef MU_BASE_MEMORY_H
 #define MU_BASE_MEMORY_H
 
@@ -15,6 +15,14 @@
 #define MU_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define MU_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MU_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+static inline size_t mu_divide_up(size_t count, size_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+static inline size_t mu_round_up(size_t count, size_t unit) {
+    return mu_divide_up(count, unit) * unit;
+}
 
 /* The `type` whose `member` is at `pointer`. */
 #define MU_OWNER(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))

@@ -8,17 +8,9 @@
  *     TILE_ROWS, TILE_VECTORS           whose product is the registers that hold sums */
 #include "base/memory.h"
 #include "kernels/kernels.h"
-#include "kernels/quantized.h"
+#include "kernels/patch.inc"
 
 #define SIGN_BITS 0x80808080U
-
-/* One group of one run, for some of a panel's vectors. All but the pointers are constants. */
-typedef struct patch {
-    mu_packing packing;
-    size_t rows, first, vectors, group;
-    const uint8_t *step, *run;
-    const mu_int8_run *inputs;
-} patch;
 
 /* Whether 128 is added to each level, to make it unsigned. */
 MU_TEMPLATE bool is_lifted(mu_packing p) {
@@ -41,11 +33,6 @@ MU_TEMPLATE words load_levels(patch at, size_t vector, size_t quad) {
         codes |= load_plane(run + p.high_at, p.high_bits, quad, p.low_bits);
     uint32_t lift = is_lifted(p) ? SIGN_BITS : 0;
     return p.format.levels ? look_up(load_table(p.format.levels) ^ lift, codes) : codes ^ lift;
-}
-
-/* Which of a run's sums is the group's. */
-MU_TEMPLATE size_t sum_index(patch at) {
-    return at.packing.groups > 1 ? at.group : 2;
 }
 
 MU_TEMPLATE void sum_group(patch at, ints sums[][PANEL_VECTORS]) {

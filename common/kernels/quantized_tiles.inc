@@ -1,5 +1,5 @@
 /* The loops of a quantised tile around its groups, as `multiply_quantized`. The file that includes
- * this has defined `patch` and `add_group`, and TILE_ROWS and TILE_VECTORS. */
+ * this has included patch.inc, and defined `add_group`, TILE_ROWS and TILE_VECTORS. */
 
 MU_TEMPLATE void add_run(patch at, float *out) {
     for (at.first = 0; at.first < PANEL_VECTORS; at.first += at.vectors) {

@@ -2,7 +2,7 @@
 #ifndef MU_KERNELS_SIZES_H
 #define MU_KERNELS_SIZES_H
 
-#include <stddef.h>
+#include "base/memory.h"
 
 enum {
     MU_CACHE_LINE = 64,
@@ -12,13 +12,5 @@ enum {
     MU_STREAM_ROWS = 2,  /* the most rows that take weights as fast as memory delivers them */
     MU_STREAMS = 3,      /* the most slices that a lone row takes at once */
 };
-
-static inline size_t mu_divide_up(size_t count, size_t unit) {
-    return (count + unit - 1) / unit;
-}
-
-static inline size_t mu_round_up(size_t count, size_t unit) {
-    return mu_divide_up(count, unit) * unit;
-}
 
 #endif

@@ -41,7 +41,8 @@ static mu_status read_fp8(strip weights, strip scales, float *out) {
     const size_t block_columns = scales.field->block_columns;
     const size_t columns = weights.field->grid.columns;
     scales.first_row = weights.first_row / block_rows;
-    scales.rows = (weights.first_row + weights.rows - 1) / block_rows + 1 - scales.first_row;
+    scales.rows =
+        (uint32_t)mu_divide_up(weights.first_row + weights.rows, block_rows) - scales.first_row;
     MU_SCOPED(mu_free_drop) uint8_t *codes = NULL;
     MU_SCOPED(mu_free_drop) float *factors = NULL;
     MU_TRY(MU_NEW_ARRAY(factors, count_cells(scales)));

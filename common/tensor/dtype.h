@@ -11,6 +11,8 @@ enum {
     MU_DTYPES = MU_BOOL + 1
 };
 
+#define MU_F16_LARGEST 65504.0F
+
 typedef struct mu_dtype_info {
     const char *name;             /* "bf16" */
     const char *safetensors_name; /* "BF16"; NULL for long double */

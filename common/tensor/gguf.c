@@ -224,7 +224,7 @@ mu_status mu_gguf_read(int fd, uint64_t size, mu_gguf *out) {
     MU_TRY(read_header(fd, size, out, &data.start));
     MU_TRY(mu_gguf_number(out, "general.alignment", 1, 1U << 30, &data.alignment));
     out->alignment = data.alignment;
-    data.start += (data.alignment - data.start % data.alignment) % data.alignment;
+    data.start = mu_round_up(data.start, data.alignment);
     data.size = size - MU_MIN(size, data.start);
     if (out->tensor_count > 0)
         qsort(out->tensors, out->tensor_count, sizeof *out->tensors, compare_offsets);

@@ -19,7 +19,7 @@ void mu_gguf_writer_clear(mu_gguf_writer *writer) {
 
 static uint64_t padding(const mu_gguf_writer *writer, uint64_t size) {
     uint32_t alignment = writer->alignment ? writer->alignment : MU_GGUF_ALIGNMENT;
-    return (alignment - size % alignment) % alignment;
+    return mu_round_up(size, alignment) - size;
 }
 
 static mu_status append_counted(mu_buffer *out, const void *bytes, size_t size) {

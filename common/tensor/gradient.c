@@ -17,10 +17,8 @@ enum {
     I8_LARGEST = 127,
 };
 
-#define F16_LARGEST 65504.0F
-
 static size_t blocks_of(size_t count) {
-    return (count + BLOCK - 1) / BLOCK;
+    return mu_divide_up(count, BLOCK);
 }
 
 static float clamp(float value, float bound) {
@@ -45,7 +43,7 @@ static size_t encode_f16(const float *values, size_t count, mu_cut *cut, void *o
         float saturated[BLOCK];
         size_t length = MU_MIN(BLOCK, count - first);
         for (size_t i = 0; i < length; i++)
-            saturated[i] = clamp(values[first + i], F16_LARGEST);
+            saturated[i] = clamp(values[first + i], MU_F16_LARGEST);
         mu_dtype_lookup(MU_F16)->narrow(saturated, (uint16_t *)out + first, length);
     }
     return count;

@@ -49,8 +49,7 @@ mu_status mu_layout_add(mu_layout *layout, const mu_tensor *tensor) {
     MU_TRY(mu_text_format(&slot.name, "%s", name));
     if (slot.buffer) {
         slot.offset = layout->buffer_bytes;
-        layout->buffer_bytes += (mu_slot_held_bytes(&slot) + BUFFER_ALIGNMENT - 1) /
-                                BUFFER_ALIGNMENT * BUFFER_ALIGNMENT;
+        layout->buffer_bytes += mu_round_up(mu_slot_held_bytes(&slot), BUFFER_ALIGNMENT);
     } else {
         slot.offset = layout->parameters * sizeof(float);
         layout->parameters += slot.count;
@@ -157,7 +156,7 @@ uint64_t mu_slot_held_bytes(const mu_slot *slot) {
 }
 
 static size_t parts_of(uint64_t bytes) {
-    return (size_t)((bytes + MU_PART_BYTES - 1) / MU_PART_BYTES);
+    return mu_divide_up(bytes, MU_PART_BYTES);
 }
 
 size_t mu_layout_parameter_parts(const mu_layout *layout) {

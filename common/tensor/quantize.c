@@ -5,8 +5,6 @@
 
 #include "base/memory.h"
 
-#define LARGEST_F16 65504.0F
-
 /* Adding and subtracting it rounds a small float, in a way that the compiler vectorises. */
 #define ROUNDER 0x1.8p23F
 
@@ -62,7 +60,7 @@ static float fit_scale(const float *values, const int32_t *levels) {
 static mu_status quantize_run(const float *values, mu_format to, uint8_t *out) {
     bool wide = to == MU_Q8_0;
     float extreme = extreme_of(values);
-    if (!(fabsf(extreme) <= LARGEST_F16))
+    if (!(fabsf(extreme) <= MU_F16_LARGEST))
         return MU_ERROR(MU_INVALID_ARGUMENT, "a weight of %g cannot be quantised", extreme);
     int32_t levels[MU_RUN];
     round_to_levels(values, extreme / (wide ? -127.0F : -8.0F), wide ? 127 : 7, levels);

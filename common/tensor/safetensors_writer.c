@@ -71,7 +71,7 @@ mu_status mu_safetensors_begin(mu_safetensors_writer *writer) {
     MU_SCOPED(mu_free_drop) char *text = json_dumps(writer->header, JSON_COMPACT);
     MU_TRY(mu_allocated(text));
     size_t length = strlen(text);
-    size_t padding = (DATA_ALIGNMENT - length % DATA_ALIGNMENT) % DATA_ALIGNMENT;
+    size_t padding = mu_round_up(length, DATA_ALIGNMENT) - length;
     if (length + padding > MU_MAX_HEADER_BYTES)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the header would take more than %s",
                         mu_format_bytes(MU_MAX_HEADER_BYTES).text);

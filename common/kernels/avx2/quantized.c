@@ -7,20 +7,13 @@
 
 #include "kernels/avx2/avx2.h"
 #include "kernels/avx2/vector.h"
+#include "kernels/patch.inc"
 
 enum {
     TILE_ROWS = 4, /* by half a panel, which leaves registers for unpacking */
     TILE_VECTORS = PANEL_VECTORS / 2,
     STREAM_DISTANCE = 4096,
 };
-
-/* One group of one run, for some of a panel's vectors. All but the pointers are constants. */
-typedef struct patch {
-    mu_packing packing;
-    size_t rows, first, vectors, group;
-    const uint8_t *step, *run;
-    const mu_int8_run *inputs;
-} patch;
 
 /* What is subtracted from each level. Five bits would overflow without it. */
 MU_TEMPLATE int centre_of(mu_packing p) {
@@ -67,11 +60,6 @@ MU_TEMPLATE __m256i add_quad(mu_packing p, __m256i sum, __m256i levels, __m256i 
     /* Or the compiler regroups the additions, and spills what they wait for. */
     __asm__ volatile("" : "+x"(sum));
     return sum;
-}
-
-/* Which of a run's sums is the group's. */
-MU_TEMPLATE size_t sum_index(patch at) {
-    return at.packing.groups > 1 ? at.group : 2;
 }
 
 MU_TEMPLATE void sum_group(patch at, __m256i sums[][PANEL_VECTORS]) {
