@@ -21,13 +21,14 @@ set_source_files_properties(split.c training/compressor.c training/replica.c
   PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 add_executable(muster
-  cli/bench.c cli/bench_kernels.c cli/bench_kernels_layers.c cli/bench_kernels_limits.c cli/child.c
-  cli/command.c cli/dev.c cli/groups_show.c cli/job.c cli/local.c cli/login.c cli/main.c
-  cli/member.c cli/model.c cli/model_inspect.c cli/model_show.c cli/progress.c cli/run.c cli/sentry.c
-  cli/status.c cli/table.c cli/token.c cli/xgboost.c
+  cli/checkpoint.c cli/child.c cli/command.c cli/dev.c cli/groups_show.c cli/job.c cli/local.c
+  cli/login.c cli/main.c cli/member.c cli/progress.c cli/run.c cli/sentry.c cli/status.c cli/table.c
+  cli/token.c cli/worker.c cli/xgboost.c
   cli/backup/archive.c cli/backup/backup.c cli/backup/place.c cli/backup/restore.c
+  cli/bench/bench.c cli/bench/exec.c cli/bench/kernels.c cli/bench/layers.c cli/bench/limits.c
   cli/doctor/doctor.c cli/doctor/findings.c cli/doctor/probes.c cli/doctor/symptoms.c
-  cli/checkpoint.c cli/model_strip.c cli/llama/llama.c cli/llama/provide.c cli/llama/view.c
+  cli/llama/llama.c cli/llama/provide.c cli/llama/view.c
+  cli/model/inspect.c cli/model/model.c cli/model/show.c cli/model/strip.c
   cli/train/create.c cli/train/settings.c cli/train/show.c cli/train/status.c cli/train/train.c
   cli/train/upload.c)
 target_link_libraries(muster PRIVATE mu_client mu_kernels SQLite::SQLite3)

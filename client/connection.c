@@ -13,8 +13,8 @@
 
 #define DEFAULT_TIMEOUT (10 * MU_SECOND)
 
-/* The coordinator bounds each step of a load, so this is a last resort. */
-#define LOAD_TIMEOUT (24 * 3600 * MU_SECOND)
+/* The coordinator bounds each step of a load or a drain, so this is a last resort. */
+#define VIGIL_TIMEOUT (24 * 3600 * MU_SECOND)
 #define VIGIL_PAUSE (100 * MU_MILLISECOND)
 
 static mu_status in_service_state(const char *name, mu_path *out) {
@@ -113,6 +113,16 @@ void mu_connection_close(mu_connection *connection) {
     *connection = (mu_connection){0};
 }
 
+void mu_connection_rest(const mu_connection *connection, mu_time span) {
+    for (mu_time until = mu_now() + span; mu_now() < until;)
+        mu_engine_step(connection->engine, until);
+}
+
+mu_status mu_connection_status(mu_connection *connection, mu_pb_status_reply **out) {
+    return mu_rpc_coordinator_status_wait(connection->channel, &MU_PB(status_request),
+                                          mu_connection_deadline(connection), out);
+}
+
 /* A long call, which may be made again to no harm. */
 typedef struct vigil {
     mu_status (*start)(mu_channel *channel, struct vigil *self);
@@ -128,9 +138,8 @@ static mu_status keep_vigil(mu_connection *connection, vigil *self) {
         MU_TRY(self->start(connection->channel, self));
         while (!self->ended)
             mu_engine_step(connection->engine, MU_NEVER);
-        for (mu_time next = mu_now() + VIGIL_PAUSE;
-             self->status.code == MU_UNAVAILABLE && mu_now() < next;)
-            mu_engine_step(connection->engine, next);
+        if (self->status.code == MU_UNAVAILABLE)
+            mu_connection_rest(connection, VIGIL_PAUSE);
     } while (self->status.code == MU_UNAVAILABLE);
     return self->status;
 }
@@ -157,13 +166,15 @@ static void on_progress(void *context, mu_status status,
 
 static mu_status start_load(mu_channel *channel, vigil *self) {
     model_load *load = MU_OWNER(self, model_load, vigil);
-    return mu_rpc_coordinator_load_model_start(channel, &load->request, mu_now() + LOAD_TIMEOUT,
+    return mu_rpc_coordinator_load_model_start(channel, &load->request, mu_now() + VIGIL_TIMEOUT,
                                                on_progress, load, NULL);
 }
 
 mu_status mu_connection_load_model(mu_connection *connection, const char *path,
                                    const mu_model_options *options, bool dry_run,
                                    mu_pb_model **out) {
+    if (mu_text_is_set(options->name))
+        MU_TRY(mu_name_check(options->name));
     /* A path that is not here may still mean something under the coordinator's folders. */
     mu_path resolved;
     if (!mu_failed(mu_locate_here(path, &resolved)))
@@ -180,6 +191,15 @@ mu_status mu_connection_load_model(mu_connection *connection, const char *path,
     MU_TRY(status);
     *out = MU_TAKE(model);
     return *out ? MU_OK : MU_ERROR(MU_INTERNAL, "the load ended with no model");
+}
+
+mu_status mu_connection_unload_model(mu_connection *connection, const char *name) {
+    /* The coordinator would read a '?' in place of each bad byte, and that may be another model. */
+    MU_TRY(mu_name_check(name ? name : ""));
+    MU_SCOPED(mu_pb_drop) mu_pb_unload_model_reply *reply = NULL;
+    return mu_rpc_coordinator_unload_model_wait(connection->channel,
+                                                &MU_PB(unload_model_request, .name = (char *)name),
+                                                mu_connection_deadline(connection), &reply);
 }
 
 typedef struct drain {
@@ -203,7 +223,7 @@ static mu_status start_drain(mu_channel *channel, vigil *watch) {
     drain *self = MU_OWNER(watch, drain, vigil);
     return mu_rpc_coordinator_drain_worker_start(
         channel, &MU_PB(drain_worker_request, .id = (char *)self->worker_id),
-        mu_now() + LOAD_TIMEOUT, on_drained, self, NULL);
+        mu_now() + VIGIL_TIMEOUT, on_drained, self, NULL);
 }
 
 mu_status mu_connection_drain(mu_connection *connection, const char *worker_id,

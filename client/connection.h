@@ -34,10 +34,18 @@ static inline mu_time mu_connection_deadline(const mu_connection *connection) {
     return mu_now() + connection->timeout;
 }
 
+/* Waits, and steps the engine meanwhile. */
+void mu_connection_rest(const mu_connection *connection, mu_time span);
+
+/* mu_pb_drop frees `*out`. */
+MU_MUST_USE mu_status mu_connection_status(mu_connection *connection, mu_pb_status_reply **out);
+
 /* Waits for a model to load, or with `dry_run` only for its plan. mu_pb_drop frees `*out`. */
 MU_MUST_USE mu_status mu_connection_load_model(mu_connection *connection, const char *path,
                                                const mu_model_options *options, bool dry_run,
                                                mu_pb_model **out);
+
+MU_MUST_USE mu_status mu_connection_unload_model(mu_connection *connection, const char *name);
 
 /* Waits for a worker to be empty. `progress`, which may be NULL, gets the bytes moved and all. */
 MU_MUST_USE mu_status mu_connection_drain(mu_connection *connection, const char *worker_id,

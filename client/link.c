@@ -103,8 +103,8 @@ static mu_status transmit_again(mu_link *link) {
 static void on_stream_end(mu_link *link, mu_status status) {
     if (!mu_failed(status))
         status = MU_ERROR(MU_UNAVAILABLE, "%s has shut down", mu_link_describe(link).text);
-    /* A stream may have died long before anyone used it again, with its peer back since, as
-     * channel.h says. Exec changes nothing, so it is safe to repeat. */
+    /* A stream may have died long before anyone used it again, with its peer back since; and
+     * channel.h has another reason to try twice. Exec changes nothing, so it is safe to repeat. */
     if (!link->second_try && status.code == MU_UNAVAILABLE && !mu_failed(transmit_again(link)))
         return;
     mu_link_break(link, status);

@@ -107,6 +107,8 @@ mu_status mu_model_open(mu_cluster *cluster, const char *name, const mu_model_op
     mu_model_options settings = {0};
     MU_TRY(mu_read_sized(options, &settings, sizeof settings));
     MU_SCOPED(mu_pb_drop) mu_pb_model *table = NULL;
+    if (mu_text_is_set(name))
+        MU_TRY(mu_name_check(name));
     MU_TRY(fetch_table(cluster, name, &table));
     return create_model(cluster, table, &settings, out);
 }
@@ -124,10 +126,7 @@ void mu_model_close(mu_model *model) {
 mu_status mu_model_unload(mu_cluster *cluster, const char *name) {
     MU_SCOPED(mu_connection_close) mu_connection own = {0};
     MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
-    MU_SCOPED(mu_pb_drop) mu_pb_unload_model_reply *reply = NULL;
-    return mu_rpc_coordinator_unload_model_wait(own.channel,
-                                                &MU_PB(unload_model_request, .name = (char *)name),
-                                                mu_connection_deadline(&own), &reply);
+    return mu_connection_unload_model(&own, name);
 }
 
 const char *mu_model_name(const mu_model *model) {

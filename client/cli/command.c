@@ -2,6 +2,7 @@
 
 #include "base/process.h"
 #include "base/text.h"
+#include "rpc/json.h"
 
 static void print_commands(FILE *file, const char *name, const char *summary,
                            const mu_command *commands, size_t count) {
@@ -60,16 +61,66 @@ bool mu_command_parse(mu_command_line line, char **argv, mu_connect_options *clu
     return parsed;
 }
 
-int mu_command_run(mu_command_line line, char **argv,
-                   mu_status (*act)(mu_connection *connection, const void *settings),
-                   const void *settings) {
+int mu_command_run(mu_command_line line, char **argv, mu_status (*check)(void *settings),
+                   mu_status (*act)(mu_connection *connection, void *settings), void *settings) {
     mu_connect_options cluster;
     int exit_status = 0;
     if (!mu_command_parse(line, argv, &cluster, &exit_status))
         return exit_status;
+    mu_status understood = check ? check(settings) : MU_OK;
+    if (mu_failed(understood))
+        return mu_options_mistake(line.name, understood);
     MU_SCOPED(mu_connection_close) mu_connection connection = {0};
     mu_status status = mu_connection_open(&cluster, &connection);
     return mu_process_conclude(line.name, mu_failed(status) ? status : act(&connection, settings));
+}
+
+typedef struct showing {
+    mu_show show;
+    bool json;
+} showing;
+
+static mu_status call_show(mu_connection *connection, void *context) {
+    const showing *self = context;
+    return self->show(connection, self->json);
+}
+
+int mu_command_show(const char *name, const char *summary, char **argv, mu_show show) {
+    showing self = {.show = show};
+    const mu_option flags[] = {MU_JSON_OPTION(&self.json)};
+    mu_command_line line = {.name = name, .summary = summary, MU_FLAGS(flags)};
+    return mu_command_run(line, argv, NULL, call_show, &self);
+}
+
+typedef struct acting {
+    mu_act_on act;
+    const char *operand;
+} acting;
+
+/* The coordinator would read a '?' in place of each bad byte, and that may be another's name. */
+static mu_status check_name(void *context) {
+    return mu_name_check(((const acting *)context)->operand);
+}
+
+static mu_status call_act(mu_connection *connection, void *context) {
+    const acting *self = context;
+    return self->act(connection, self->operand);
+}
+
+int mu_command_on_name(const char *name, const char *summary, char **argv, mu_act_on act) {
+    acting self = {.act = act};
+    mu_command_line line = {.name = name, .summary = summary, MU_OPERAND("NAME", &self.operand)};
+    return mu_command_run(line, argv, check_name, call_act, &self);
+}
+
+int mu_command_on_id(const char *name, const char *summary, char **argv, mu_act_on act) {
+    acting self = {.act = act};
+    mu_command_line line = {.name = name, .summary = summary, MU_OPERAND("ID", &self.operand)};
+    return mu_command_run(line, argv, NULL, call_act, &self);
+}
+
+mu_status mu_print_message(const ProtobufCMessage *message) {
+    return mu_json_print(mu_json_of(message));
 }
 
 void mu_print_quoted(FILE *file, const char *text) {

@@ -19,16 +19,27 @@ int mu_command_dispatch(const char *name, const char *summary, const mu_command 
 bool mu_command_parse(mu_command_line line, char **argv, mu_connect_options *cluster,
                       int *exit_status);
 
-/* Parses likewise, connects, and calls `act` with `settings`, which the flags point into. */
-int mu_command_run(mu_command_line line, char **argv,
-                   mu_status (*act)(mu_connection *connection, const void *settings),
-                   const void *settings);
+/* Parses likewise, connects, and calls `act` with `settings`, which the flags point into. `check`
+ * may be NULL. It runs before connecting, and its failure is a mistake in usage. */
+int mu_command_run(mu_command_line line, char **argv, mu_status (*check)(void *settings),
+                   mu_status (*act)(mu_connection *connection, void *settings), void *settings);
+
+/* The same for a command that takes only --json, only a NAME, or only an ID. */
+typedef mu_status (*mu_show)(mu_connection *connection, bool json);
+typedef mu_status (*mu_act_on)(mu_connection *connection, const char *operand);
+
+int mu_command_show(const char *name, const char *summary, char **argv, mu_show show);
+int mu_command_on_name(const char *name, const char *summary, char **argv, mu_act_on act);
+int mu_command_on_id(const char *name, const char *summary, char **argv, mu_act_on act);
 
 static inline bool mu_worker_is_serving(const mu_pb_worker_info *worker) {
     return worker->state == MU_PB_WORKER_STATE_ACTIVE ||
            worker->state == MU_PB_WORKER_STATE_PAUSED ||
            worker->state == MU_PB_WORKER_STATE_DRAINING;
 }
+
+/* As JSON, to standard output. */
+MU_MUST_USE mu_status mu_print_message(const ProtobufCMessage *message);
 
 /* Prints `text` as one word for a shell. */
 void mu_print_quoted(FILE *file, const char *text);
@@ -56,8 +67,6 @@ int mu_llama_main(char **argv);
 int mu_login_main(char **argv);
 int mu_member_main(char **argv);
 int mu_model_main(char **argv);
-int mu_model_inspect_main(char **argv);
-int mu_model_strip_main(char **argv);
 int mu_restore_main(char **argv);
 int mu_run_main(char **argv);
 int mu_status_main(char **argv);
@@ -69,7 +78,6 @@ int mu_xgboost_main(char **argv);
 /* The tables that `muster status` shares with the `list` commands. */
 MU_MUST_USE mu_status mu_print_jobs(mu_pb_job *const *jobs, size_t count);
 MU_MUST_USE mu_status mu_print_models(mu_pb_model *const *models, size_t count);
-MU_MUST_USE mu_status mu_print_shares(const mu_pb_model *model);
 MU_MUST_USE mu_status mu_print_runs(mu_pb_run *const *runs, size_t count);
 
 /* For `muster status`. Prints nothing where groups are not in use. */

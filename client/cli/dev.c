@@ -19,7 +19,7 @@ typedef struct dev {
     char **command;
 } dev;
 
-static mu_status list_daemon_flags(dev *settings, mu_strings *out) {
+static mu_status list_model_dirs(dev *settings, mu_strings *out) {
     mu_strings *dirs = &settings->model_dirs;
     if (dirs->count == 0) {
         mu_path here;
@@ -34,7 +34,7 @@ static mu_status list_daemon_flags(dev *settings, mu_strings *out) {
 
 static mu_status workers_serve(mu_local *cluster) {
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
-    MU_TRY(mu_local_status(cluster, &status));
+    MU_TRY(mu_connection_status(&cluster->connection, &status));
     size_t serving = 0;
     for (size_t i = 0; i < status->n_workers; i++)
         serving += mu_worker_is_serving(status->workers[i]);
@@ -53,7 +53,7 @@ static bool is_on_its_way(const mu_pb_status_reply *status, const mu_pb_share *s
 /* The models of an earlier run in the same state folder, as far as they can come back. */
 static mu_status models_are_back(mu_local *cluster) {
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
-    MU_TRY(mu_local_status(cluster, &status));
+    MU_TRY(mu_connection_status(&cluster->connection, &status));
     for (size_t i = 0; i < status->n_models; i++) {
         const mu_pb_model *model = status->models[i];
         for (size_t j = 0; j < model->n_shares; j++)
@@ -78,11 +78,11 @@ static mu_status start_workers(mu_local *cluster, size_t count, const mu_strings
 static mu_status start_coordinator(dev *settings, mu_local *cluster) {
     MU_SCOPED(mu_strings_clear) mu_strings flags = {0};
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
-    MU_TRY(list_daemon_flags(settings, &flags));
+    MU_TRY(list_model_dirs(settings, &flags));
     if (settings->http)
         MU_TRY(mu_strings_format(&flags, "--http=%s", settings->http));
     MU_TRY(mu_local_start(&settings->local, MU_LOCAL_LISTEN, &flags, cluster));
-    MU_TRY(mu_local_status(cluster, &status));
+    MU_TRY(mu_connection_status(&cluster->connection, &status));
     if (*status->coordinator->http)
         fprintf(stderr, "The status page is at http://%s\n", status->coordinator->http);
     return MU_OK;
@@ -91,7 +91,7 @@ static mu_status start_coordinator(dev *settings, mu_local *cluster) {
 static mu_status start_cluster(dev *settings, mu_local *cluster) {
     MU_SCOPED(mu_strings_clear) mu_strings flags = {0};
     MU_TRY(start_coordinator(settings, cluster));
-    MU_TRY(list_daemon_flags(settings, &flags));
+    MU_TRY(list_model_dirs(settings, &flags));
     MU_TRY(mu_strings_format(&flags, "--allow-run=%s", settings->allow_run ? "true" : "false"));
     for (size_t i = 0; i < settings->resources.count; i++)
         MU_TRY(mu_strings_format(&flags, "--resource=%s", settings->resources.items[i]));

@@ -12,7 +12,7 @@ static mu_list_text describe(mu_pb_resource *const *items, size_t count) {
 
 static mu_status print_nodes(const mu_pb_status_reply *status) {
     MU_SCOPED(mu_strings_clear) mu_strings table = {0};
-    MU_TRY(mu_strings_format(&table, "WORKER\tFOR GROUPS\tFREE"));
+    MU_TRY(mu_strings_add(&table, "WORKER\tFOR GROUPS\tFREE"));
     for (size_t i = 0; i < status->n_nodes; i++) {
         const mu_pb_node_info *node = status->nodes[i];
         MU_TRY(mu_strings_format(&table, "%s\t%s\t%s", node->id,
@@ -25,7 +25,7 @@ static mu_status print_nodes(const mu_pb_status_reply *status) {
 
 static mu_status print_groups(const mu_pb_status_reply *status) {
     MU_SCOPED(mu_strings_clear) mu_strings table = {0};
-    MU_TRY(mu_strings_format(&table, "GROUP\tOWNER\tMEMBERS\tRUNS"));
+    MU_TRY(mu_strings_add(&table, "GROUP\tOWNER\tMEMBERS\tRUNS"));
     for (size_t i = 0; i < status->n_groups; i++) {
         const mu_pb_group_info *group = status->groups[i];
         size_t running = 0;

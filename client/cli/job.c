@@ -1,10 +1,9 @@
+/* `muster job`. */
 #include <inttypes.h>
 
-#include "base/process.h"
 #include "base/text.h"
 #include "client/cli/command.h"
 #include "client/cli/table.h"
-#include "rpc/json.h"
 #include "services.h"
 
 static mu_status add_job(mu_strings *table, const mu_pb_job *job) {
@@ -56,7 +55,8 @@ typedef struct create_settings {
     bool spread, plaintext, json;
 } create_settings;
 
-static mu_status check_wish(const create_settings *wish) {
+static mu_status check_wish(void *context) {
+    const create_settings *wish = context;
     MU_TRY(mu_name_check(wish->name));
     if (wish->world_size == 0)
         return MU_ERROR(MU_INVALID_ARGUMENT, "missing --world-size: the number of ranks");
@@ -68,20 +68,20 @@ static mu_status check_wish(const create_settings *wish) {
                      "--xgboost");
 }
 
-static mu_status create(const mu_connect_options *cluster, const create_settings *wish) {
+static mu_status create(mu_connection *connection, void *context) {
+    const create_settings *wish = context;
     mu_pb_job_settings settings =
         MU_PB(job_settings, .name = (char *)wish->name, .world_size = (uint32_t)wish->world_size,
               .timeout_seconds = (uint32_t)wish->timeout, .spread = wish->spread,
               .xgboost = (char *)wish->xgboost, .plaintext = wish->plaintext);
-    MU_SCOPED(mu_connection_close) mu_connection connection = {0};
     MU_SCOPED(mu_pb_drop) mu_pb_job *job = NULL;
-    MU_TRY(mu_connection_open(cluster, &connection));
-    MU_TRY(mu_rpc_coordinator_create_job_wait(connection.channel,
+    MU_TRY(mu_rpc_coordinator_create_job_wait(connection->channel,
                                               &MU_PB(create_job_request, .settings = &settings),
-                                              mu_connection_deadline(&connection), &job));
+                                              mu_connection_deadline(connection), &job));
     if (wish->plaintext)
-        fputs("Anyone who reaches that port can act as any rank, and read the results.\n", stderr);
-    return wish->json ? mu_json_print(mu_json_of(&job->base)) : mu_print_jobs(&job, 1);
+        fputs("Warning: anyone who reaches that port can act as any rank, and read the results.\n",
+              stderr);
+    return wish->json ? mu_print_message(&job->base) : mu_print_jobs(&job, 1);
 }
 
 static int create_main(char **argv) {
@@ -89,7 +89,7 @@ static int create_main(char **argv) {
     const mu_option flags[] = {
         {"world-size", MU_OPTION_COUNT, &wish.world_size, "N", "The number of ranks.", 1,
          MU_MAX_WORLD_SIZE},
-        {"timeout", MU_OPTION_DURATION, &wish.timeout, "SECONDS",
+        {"timeout", MU_OPTION_DURATION, &wish.timeout, "TIME",
          "How long a call waits for a missing rank, such as 90 or 2h. Default: 5m.", 1, UINT32_MAX},
         MU_SWITCH_OPTION(
             "spread", &wish.spread,
@@ -107,59 +107,43 @@ static int create_main(char **argv) {
         MU_OPERAND("NAME", &wish.name),
         MU_FLAGS(flags),
     };
-    mu_connect_options cluster;
-    int exit_status = 0;
-    if (!mu_command_parse(line, argv, &cluster, &exit_status))
-        return exit_status;
-    mu_status understood = check_wish(&wish);
-    if (mu_failed(understood))
-        return mu_options_mistake(line.name, understood);
-    return mu_process_conclude(line.name, create(&cluster, &wish));
+    return mu_command_run(line, argv, check_wish, create, &wish);
 }
 
-static mu_status list(mu_connection *connection, const void *json) {
+static mu_status list(mu_connection *connection, bool json) {
     MU_SCOPED(mu_pb_drop) mu_pb_list_jobs_reply *reply = NULL;
     MU_TRY(mu_rpc_coordinator_list_jobs_wait(connection->channel, &MU_PB(list_jobs_request),
                                              mu_connection_deadline(connection), &reply));
-    return *(const bool *)json ? mu_json_print(mu_json_of(&reply->base))
-                               : mu_print_jobs(reply->jobs, reply->n_jobs);
+    return json ? mu_print_message(&reply->base) : mu_print_jobs(reply->jobs, reply->n_jobs);
 }
 
 static int list_main(char **argv) {
-    bool json = false;
-    const mu_option flags[] = {MU_JSON_OPTION(&json)};
-    mu_command_line line = {
-        .name = "muster job list",
-        .summary = "Lists the jobs that you may see: their calls and bytes, who has arrived, and "
-                   "who is awaited and for how long.",
-        MU_FLAGS(flags),
-    };
-    return mu_command_run(line, argv, list, &json);
+    return mu_command_show(
+        "muster job list",
+        "Lists the jobs that you may see: their calls and bytes, who has arrived, and "
+        "who is awaited and for how long.",
+        argv, list);
 }
 
-static mu_status delete_job(mu_connection *connection, const void *name) {
+static mu_status delete_job(mu_connection *connection, const char *name) {
     MU_SCOPED(mu_pb_drop) mu_pb_delete_job_reply *reply = NULL;
-    return mu_rpc_coordinator_delete_job_wait(
-        connection->channel, &MU_PB(delete_job_request, .name = *(char *const *)name),
-        mu_connection_deadline(connection), &reply);
+    return mu_rpc_coordinator_delete_job_wait(connection->channel,
+                                              &MU_PB(delete_job_request, .name = (char *)name),
+                                              mu_connection_deadline(connection), &reply);
 }
 
 static int delete_main(char **argv) {
-    const char *name = NULL;
-    mu_command_line line = {
-        .name = "muster job delete",
-        .summary =
-            "Deletes a job, closes its port and fails the calls that wait in it. Credentials "
-            "for it stay, and would serve a new job of that name: see 'muster member'.",
-        MU_OPERAND("NAME", &name),
-    };
-    return mu_command_run(line, argv, delete_job, &name);
+    return mu_command_on_name(
+        "muster job delete",
+        "Deletes a job, closes its port and fails the calls that wait in it. Credentials "
+        "for it stay, and would serve a new job of that name: see 'muster member'.",
+        argv, delete_job);
 }
 
 int mu_job_main(char **argv) {
     static const mu_command commands[] = {
         {"create", create_main, "Make a job"},
-        {"list", list_main, "Show each job, and who it waits for"},
+        {"list", list_main, "List the jobs, and who each waits for"},
         {"delete", delete_main, "Delete a job"},
     };
     return mu_command_dispatch("muster job", "Manages the jobs in which ranks call collectives.",

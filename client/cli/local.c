@@ -3,8 +3,9 @@
 #include <errno.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
-#include "services.h"
+#include "rpc/control.h"
 
 #define STOP_TIMEOUT (10 * MU_SECOND)
 #define POLL_INTERVAL (10 * MU_MILLISECOND)
@@ -38,7 +39,8 @@ static mu_status prepare_folders(mu_local *local, const char *state_dir) {
             return MU_ERRNO(errno, "cannot make a folder in %s", here.text);
         local->temporary = true;
     }
-    return mu_path_format(&local->admin, "%s/" COORDINATOR_FOLDER "/admin", local->state.text);
+    return mu_path_format(&local->admin, "%s/" COORDINATOR_FOLDER "/" MU_LOCAL_ADMIN_FOLDER,
+                          local->state.text);
 }
 
 typedef struct launch {
@@ -81,12 +83,6 @@ mu_status mu_local_await(mu_local *local, mu_status (*check)(mu_local *local), m
     }
 }
 
-mu_status mu_local_status(mu_local *local, mu_pb_status_reply **out) {
-    mu_connection *connection = &local->connection;
-    return mu_rpc_coordinator_status_wait(connection->channel, &MU_PB(status_request),
-                                          mu_connection_deadline(connection), out);
-}
-
 static mu_status coordinator_answers(mu_local *local) {
     MU_SCOPED(mu_credentials_clear) mu_credentials admin = {0};
     MU_TRY(mu_credentials_load(local->admin.text, &admin));
@@ -98,7 +94,7 @@ static mu_status coordinator_answers(mu_local *local) {
     MU_TRY(mu_connection_open(&options, &local->connection));
     /* A state folder that is in use leads to another coordinator. */
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
-    MU_TRY(mu_local_status(local, &status));
+    MU_TRY(mu_connection_status(&local->connection, &status));
     if (!status->coordinator || status->coordinator->pid != (uint32_t)local->coordinator.pid)
         return MU_ERROR(MU_ALREADY_EXISTS, "another coordinator answers");
     return MU_OK;

@@ -53,9 +53,6 @@ MU_MUST_USE mu_status mu_local_add_worker(mu_local *local, const char *token,
 MU_MUST_USE mu_status mu_local_await(mu_local *local, mu_status (*check)(mu_local *local),
                                      mu_time deadline);
 
-/* mu_pb_drop frees `*out`. */
-MU_MUST_USE mu_status mu_local_status(mu_local *local, mu_pb_status_reply **out);
-
 /* Returns when the user interrupts, and fails if the coordinator ends first. */
 MU_MUST_USE mu_status mu_local_run(mu_local *local);
 

@@ -1,3 +1,4 @@
+/* `muster login`. */
 #include "base/file.h"
 #include "base/path.h"
 #include "base/process.h"

@@ -172,8 +172,8 @@ int mu_run_main(char **argv) {
         MU_TEXT_OPTION(
             "placement", &self.placement, "HOW",
             "pack, on as few workers as have room (the default), or spread, on as many."),
-        MU_OPTION("timeout", MU_OPTION_SECONDS, &self.timeout, "SECONDS",
-                  "How long to wait for room. Default: 60."),
+        MU_OPTION("timeout", MU_OPTION_SECONDS, &self.timeout, "TIME",
+                  "How long to wait for room. Default: 1m."),
         MU_OPTION("env", MU_OPTION_LIST, &self.variable_texts, "NAME[=VALUE]",
                   "A variable for each; with no value, as it is here. May be repeated."),
         MU_SWITCH_OPTION("ship", &self.ship,
@@ -184,10 +184,10 @@ int mu_run_main(char **argv) {
                   "repeated."),
         {"max-restarts", MU_OPTION_COUNT, &self.max_restarts, "N",
          "How often to start all of them again after a failure. Default: 0.", 0, UINT32_MAX},
-        MU_OPTION("patience", MU_OPTION_SECONDS, &self.patience, "SECONDS",
+        MU_OPTION("patience", MU_OPTION_SECONDS, &self.patience, "TIME",
                   "How long they have to end, after Ctrl-C or another's failure, before they are "
-                  "killed. Default: 5."),
-        {"job-timeout", MU_OPTION_DURATION, &self.job_timeout, "SECONDS",
+                  "killed. Default: 5s."),
+        {"job-timeout", MU_OPTION_DURATION, &self.job_timeout, "TIME",
          "How long a collective waits for a missing rank. Default: 5m.", 1, UINT32_MAX},
     };
     mu_command_line line = {

@@ -1,10 +1,10 @@
+/* `muster status`. */
 #include <inttypes.h>
 
 #include "base/text.h"
 #include "client/cli/command.h"
 #include "client/cli/table.h"
 #include "rpc/json.h"
-#include "services.h"
 
 static mu_status add_worker(mu_strings *table, const mu_pb_worker_info *worker) {
     const mu_pb_hardware *hardware = worker->hardware ? worker->hardware : &MU_PB(hardware);
@@ -38,12 +38,11 @@ static mu_status print_workers(mu_pb_worker_info *const *workers, size_t count) 
     return MU_OK;
 }
 
-static mu_status show_status(mu_connection *connection, const void *json) {
+static mu_status show_status(mu_connection *connection, bool json) {
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
-    MU_TRY(mu_rpc_coordinator_status_wait(connection->channel, &MU_PB(status_request),
-                                          mu_connection_deadline(connection), &status));
-    if (*(const bool *)json)
-        return mu_json_print(mu_json_of(&status->base));
+    MU_TRY(mu_connection_status(connection, &status));
+    if (json)
+        return mu_print_message(&status->base);
     printf("Coordinator %s at %s\n\n", status->coordinator ? status->coordinator->release : "",
            mu_channel_address(connection->channel));
     MU_TRY(print_workers(status->workers, status->n_workers));
@@ -57,14 +56,9 @@ static mu_status show_status(mu_connection *connection, const void *json) {
 }
 
 int mu_status_main(char **argv) {
-    bool json = false;
-    const mu_option flags[] = {MU_JSON_OPTION(&json)};
-    mu_command_line line = {
-        .name = "muster status",
-        .summary =
-            "Shows the cluster's workers; its models, with where a layer's time goes and "
-            "any straggler; its jobs; its training runs; and its groups, with what they wait for.",
-        MU_FLAGS(flags),
-    };
-    return mu_command_run(line, argv, show_status, &json);
+    return mu_command_show(
+        "muster status",
+        "Shows the cluster's workers; its models, with where a layer's time goes and "
+        "any straggler; its jobs; its training runs; and its groups, with what they wait for.",
+        argv, show_status);
 }

@@ -1,8 +1,7 @@
-#include "base/process.h"
+/* `muster token`. */
 #include "base/text.h"
 #include "client/cli/command.h"
 #include "client/cli/table.h"
-#include "rpc/json.h"
 #include "services.h"
 
 #define NO_RANK UINT64_MAX
@@ -10,6 +9,10 @@
 typedef struct create_settings {
     const char *role, *model, *job, *run;
     uint64_t rank, lifetime;
+
+    /* What those come to. */
+    mu_role granted_role;
+    mu_scope scope;
 } create_settings;
 
 static mu_status read_scope(const create_settings *settings, mu_scope *out) {
@@ -33,20 +36,25 @@ static mu_status read_scope(const create_settings *settings, mu_scope *out) {
     return MU_OK;
 }
 
-static mu_status read_grant(const create_settings *settings, mu_role *role, mu_scope *scope) {
+static mu_status read_grant(void *context) {
+    create_settings *settings = context;
     if (!settings->role && !settings->job && !settings->run)
         return MU_ERROR(MU_INVALID_ARGUMENT, "missing --role: admin, worker or client");
-    MU_TRY(mu_role_parse(settings->role ? settings->role : "client", role));
-    MU_TRY(read_scope(settings, scope));
-    return mu_role_check_grant(*role, scope);
+    MU_TRY(mu_role_parse(settings->role ? settings->role : "client", &settings->granted_role));
+    MU_TRY(read_scope(settings, &settings->scope));
+    return mu_role_check_grant(settings->granted_role, &settings->scope);
 }
 
-static mu_status create(const mu_connect_options *cluster, const mu_pb_create_token_request *wish) {
-    MU_SCOPED(mu_connection_close) mu_connection connection = {0};
+static mu_status create(mu_connection *connection, void *context) {
+    const create_settings *settings = context;
+    mu_pb_scope storage;
+    mu_pb_create_token_request wish =
+        MU_PB(create_token_request, .role = settings->granted_role,
+              .scope = mu_scope_to_message(&settings->scope, &storage),
+              .lifetime_seconds = settings->lifetime);
     MU_SCOPED(mu_pb_drop) mu_pb_create_token_reply *reply = NULL;
-    MU_TRY(mu_connection_open(cluster, &connection));
-    MU_TRY(mu_rpc_coordinator_create_token_wait(connection.channel, wish,
-                                                mu_connection_deadline(&connection), &reply));
+    MU_TRY(mu_rpc_coordinator_create_token_wait(connection->channel, &wish,
+                                                mu_connection_deadline(connection), &reply));
     puts(reply->token);
     return MU_OK;
 }
@@ -74,29 +82,17 @@ static int create_main(char **argv) {
                    "number of times until it expires or is revoked.",
         MU_FLAGS(flags),
     };
-    mu_connect_options cluster;
-    int exit_status = 0;
-    if (!mu_command_parse(line, argv, &cluster, &exit_status))
-        return exit_status;
-    mu_pb_create_token_request wish =
-        MU_PB(create_token_request, .lifetime_seconds = settings.lifetime);
-    mu_scope scope = {0};
-    mu_status understood = read_grant(&settings, &wish.role, &scope);
-    if (mu_failed(understood))
-        return mu_options_mistake(line.name, understood);
-    mu_pb_scope storage;
-    wish.scope = mu_scope_to_message(&scope, &storage);
-    return mu_process_conclude(line.name, create(&cluster, &wish));
+    return mu_command_run(line, argv, read_grant, create, &settings);
 }
 
-static mu_status list(mu_connection *connection, const void *json) {
+static mu_status list(mu_connection *connection, bool json) {
     MU_SCOPED(mu_pb_drop) mu_pb_list_tokens_reply *reply = NULL;
     MU_TRY(mu_rpc_coordinator_list_tokens_wait(connection->channel, &MU_PB(list_tokens_request),
                                                mu_connection_deadline(connection), &reply));
-    if (*(const bool *)json)
-        return mu_json_print(mu_json_of(&reply->base));
+    if (json)
+        return mu_print_message(&reply->base);
     MU_SCOPED(mu_strings_clear) mu_strings table = {0};
-    MU_TRY(mu_strings_format(&table, "TOKEN\tROLE\tEXPIRES\tSCOPE"));
+    MU_TRY(mu_strings_add(&table, "TOKEN\tROLE\tEXPIRES\tSCOPE"));
     for (size_t i = 0; i < reply->n_tokens; i++) {
         const mu_pb_token_claims *claims = reply->tokens[i]->claims;
         mu_scope scope;
@@ -113,15 +109,11 @@ static mu_status list(mu_connection *connection, const void *json) {
 }
 
 static int list_main(char **argv) {
-    bool json = false;
-    const mu_option flags[] = {MU_JSON_OPTION(&json)};
-    mu_command_line line = {.name = "muster token list",
-                            .summary = "Lists the tokens that have not expired, by id.",
-                            MU_FLAGS(flags)};
-    return mu_command_run(line, argv, list, &json);
+    return mu_command_show("muster token list", "Lists the tokens that have not expired, by id.",
+                           argv, list);
 }
 
-static mu_status revoke_token(mu_connection *connection, const void *settings) {
+static mu_status revoke_token(mu_connection *connection, void *settings) {
     const mu_revocation *wish = settings;
     MU_SCOPED(mu_pb_drop) mu_pb_revoke_token_reply *reply = NULL;
     return mu_rpc_coordinator_revoke_token_wait(
@@ -140,7 +132,7 @@ static int revoke_main(char **argv) {
         MU_OPERAND("ID", &wish.id),
         MU_FLAGS(flags),
     };
-    return mu_command_run(line, argv, revoke_token, &wish);
+    return mu_command_run(line, argv, NULL, revoke_token, &wish);
 }
 
 int mu_token_main(char **argv) {

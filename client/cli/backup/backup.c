@@ -16,7 +16,7 @@
 #include "client/cli/command.h"
 #include "client/state.h"
 
-#define NAME "muster backup"
+#define PROGRAM "muster backup"
 
 enum {
     LISTING_TRIES = 20,
@@ -87,7 +87,8 @@ static mu_status hold_files(const mu_path *folder, snapshot *out) {
                  entry->fts_info == FTS_ERR)
             return MU_ERRNO(entry->fts_errno, "cannot read %s", entry->fts_path);
     }
-    return MU_OK;
+    /* The end of the tree clears errno. */
+    return errno ? MU_ERRNO(errno, "cannot list %s", folder->text) : MU_OK;
 }
 
 static mu_status add_files(const mu_path *folder, mu_archive *archive) {
@@ -159,7 +160,7 @@ int mu_backup_main(char **argv) {
     const char *state_dir = NULL;
     const mu_option flags[] = {MU_STATE_OPTION(&state_dir)};
     const mu_command_line line = {
-        .name = NAME,
+        .name = PROGRAM,
         .summary =
             "Copies the coordinator's keys, members, tokens, models, jobs and training runs "
             "to FILE, or with - to standard output. Run it on the coordinator's machine; the "
@@ -170,5 +171,5 @@ int mu_backup_main(char **argv) {
     int exit_status = 0;
     if (!mu_options_parse(&line, argv, &exit_status))
         return exit_status;
-    return mu_process_conclude(NAME, back_up(state_dir, path));
+    return mu_process_conclude(PROGRAM, back_up(state_dir, path));
 }

@@ -15,7 +15,7 @@
 #include "client/cli/command.h"
 #include "client/state.h"
 
-#define NAME "muster restore"
+#define PROGRAM "muster restore"
 
 static mu_status list_contents(const char *folder, mu_strings *out) {
     static char *const ignored[] = {".", "..", "lost+found", MU_STATE_RESTORING};
@@ -99,7 +99,7 @@ int mu_restore_main(char **argv) {
     const char *state_dir = NULL;
     const mu_option flags[] = {MU_STATE_OPTION(&state_dir)};
     const mu_command_line line = {
-        .name = NAME,
+        .name = PROGRAM,
         .summary = "Makes a coordinator's state folder from FILE, which 'muster backup' wrote, or "
                    "with - from standard input. The folder must be empty or absent, and no "
                    "coordinator may be using it. Workers and logins then work as before.",
@@ -109,5 +109,5 @@ int mu_restore_main(char **argv) {
     int exit_status = 0;
     if (!mu_options_parse(&line, argv, &exit_status))
         return exit_status;
-    return mu_process_conclude(NAME, restore(state_dir, path));
+    return mu_process_conclude(PROGRAM, restore(state_dir, path));
 }

@@ -2,9 +2,8 @@
 
 #include "base/process.h"
 #include "client/cli/command.h"
-#include "services.h"
 
-#define NAME "muster doctor"
+#define PROGRAM "muster doctor"
 
 static const char *remedy_for(mu_code code) {
     switch (mu_exit_status(code)) {
@@ -25,8 +24,7 @@ static mu_status examine(const mu_connect_options *cluster, json_t *findings, si
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
     MU_TRY(mu_connection_open(cluster, &connection));
     int64_t asked_ms = mu_unix_now_ms();
-    MU_TRY(mu_rpc_coordinator_status_wait(connection.channel, &MU_PB(status_request),
-                                          mu_connection_deadline(&connection), &status));
+    MU_TRY(mu_connection_status(&connection, &status));
     if (!status->coordinator)
         return MU_ERROR(MU_DATA_LOSS, "the coordinator said nothing of itself");
     *workers = status->n_workers;
@@ -63,7 +61,7 @@ int mu_doctor_main(char **argv) {
     bool json = false;
     const mu_option flags[] = {MU_JSON_OPTION(&json)};
     mu_command_line line = {
-        .name = NAME,
+        .name = PROGRAM,
         .summary =
             "Looks for workers that cannot be reached or are away, names missing from "
             "certificates, certificates near their end, clock skew, slow links, mixed "
@@ -75,5 +73,5 @@ int mu_doctor_main(char **argv) {
     int exit_status = 0;
     if (!mu_command_parse(line, argv, &cluster, &exit_status))
         return exit_status;
-    return mu_process_conclude(NAME, consult(&cluster, json));
+    return mu_process_conclude(PROGRAM, consult(&cluster, json));
 }

@@ -181,17 +181,17 @@ int mu_llama_main(char **argv) {
          "Copies of each expert, if it must be loaded. Default: 1.", 1, MU_MAX_REPLICAS},
         {"min-workers", MU_OPTION_COUNT, &self.provision.workers, "N",
          "Workers to wait for before loading, even if fewer have room. Default: 1.", 1, UINT32_MAX},
-        MU_OPTION("timeout", MU_OPTION_SECONDS, &self.provision.timeout, "SECONDS",
-                  "How long to wait for workers. Default: 120."),
+        MU_OPTION("timeout", MU_OPTION_SECONDS, &self.provision.timeout, "TIME",
+                  "How long to wait for workers. Default: 2m."),
         MU_TEXT_OPTION("plugin", &self.plugin, "PATH",
                        PLUGIN ", if it is not where scripts/build-llama puts it."),
     };
     mu_command_line line = {
         .name = PROGRAM,
         .summary = "Runs one of llama.cpp's programs, such as llama-server, with a model's experts "
-                   "on the cluster. MODEL is a GGUF, whole or "
-                   "from 'muster model strip'. It waits for workers, loads the model if need be, "
-                   "and then becomes COMMAND, which needs no -m.",
+                   "on the cluster. MODEL is a GGUF, whole or from 'muster model strip'. It waits "
+                   "for workers, loads the model if need be, and then becomes COMMAND, which needs "
+                   "no -m.",
         MU_OPERAND("MODEL -- COMMAND...", &self.path),
         .command = &self.command,
         MU_FLAGS(flags),

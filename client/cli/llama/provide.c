@@ -16,8 +16,8 @@
 static mu_status differs(const mu_view *view, const mu_pb_model *model, const char *what) {
     return MU_ERROR(MU_FAILED_PRECONDITION,
                     "this GGUF differs from the cluster's '%s': its experts have the fingerprint "
-                    "%.8s, and those %.8s. Use the same "
-                    "file, or a stripped copy of it, or name the right one with %s",
+                    "%.8s, and those %.8s. Use the same file, or a stripped copy of it, or "
+                    "name the right one with %s",
                     model->name, view->fingerprint, model->manifest->fingerprint, what);
 }
 
@@ -51,8 +51,7 @@ static mu_status find_loaded(mu_connection *connection, const mu_view *view, con
 
 static mu_status check_workers(mu_connection *connection, uint64_t wanted) {
     MU_SCOPED(mu_pb_drop) mu_pb_status_reply *status = NULL;
-    MU_TRY(mu_rpc_coordinator_status_wait(connection->channel, &MU_PB(status_request),
-                                          mu_connection_deadline(connection), &status));
+    MU_TRY(mu_connection_status(connection, &status));
     uint64_t active = 0;
     for (size_t i = 0; i < status->n_workers; i++)
         active += status->workers[i]->state == MU_PB_WORKER_STATE_ACTIVE;
@@ -131,7 +130,6 @@ mu_status mu_provide_model(mu_connection *connection, const mu_view *view, const
         if (!mu_text_equal(status.message, told.message))
             fprintf(stderr, "muster llama: waiting: %s\n", status.message);
         told = status;
-        for (mu_time next = mu_now() + PAUSE; mu_now() < next;)
-            mu_engine_step(connection->engine, next);
+        mu_connection_rest(connection, PAUSE);
     }
 }

@@ -1,16 +1,19 @@
 #include "client/cli/train/train.h"
 
-#include "base/process.h"
 #include "base/text.h"
 #include "client/cli/train/settings.h"
-#include "rpc/json.h"
 #include "services.h"
 
 typedef struct wish {
-    mu_pb_run_settings settings;
-    const char *weights;
+    const char *name, *weights;
     bool json;
+    mu_run_flags flags;
+    mu_pb_run_settings settings; /* what those come to */
 } wish;
+
+static void clear_wish(wish *wanted) {
+    mu_run_flags_clear(&wanted->flags);
+}
 
 /* A port on every interface is also where this command reached the coordinator. */
 static mu_address_text flower_address(const mu_connection *connection, const char *served) {
@@ -70,22 +73,26 @@ static mu_status make_run(mu_connection *connection, wish *wanted, mu_pb_run **o
     return upload ? mu_within(status, "cannot make a run from %s", wanted->weights) : status;
 }
 
-static mu_status create(const mu_connect_options *cluster, wish *wanted) {
-    MU_SCOPED(mu_connection_close) mu_connection connection = {0};
+static mu_status read_wish(void *context) {
+    wish *wanted = context;
+    MU_TRY(mu_name_check(wanted->name));
+    wanted->settings = MU_PB(run_settings, .name = (char *)wanted->name);
+    return mu_run_flags_read(&wanted->flags, &wanted->settings);
+}
+
+static mu_status create(mu_connection *connection, void *context) {
+    wish *wanted = context;
     MU_SCOPED(mu_pb_drop) mu_pb_run *run = NULL;
-    MU_TRY(mu_connection_open(cluster, &connection));
-    MU_TRY(make_run(&connection, wanted, &run));
+    MU_TRY(make_run(connection, wanted, &run));
     MU_TRY(mu_run_check(run));
-    MU_TRY(wanted->json ? mu_json_print(mu_json_of(&run->base)) : mu_print_runs(&run, 1));
+    MU_TRY(wanted->json ? mu_print_message(&run->base) : mu_print_runs(&run, 1));
     fflush(stdout);
-    advise(&connection, run->settings);
+    advise(connection, run->settings);
     return MU_OK;
 }
 
 int mu_train_create_main(char **argv) {
-    const char *name = NULL;
-    wish wanted = {.settings = MU_PB(run_settings)};
-    MU_SCOPED(mu_run_flags_clear) mu_run_flags values = {0};
+    MU_SCOPED(clear_wish) wish wanted = {0};
     mu_option flags[MU_RUN_FLAGS + 2] = {
         MU_TEXT_OPTION("weights", &wanted.weights, "FILE",
                        "Upload this safetensors file, or a checkpoint folder's, to start from. "
@@ -93,26 +100,16 @@ int mu_train_create_main(char **argv) {
                        "trainer's weights."),
         [MU_RUN_FLAGS + 1] = MU_JSON_OPTION(&wanted.json),
     };
-    mu_run_flags_offer(&values, flags + 1);
+    mu_run_flags_offer(&wanted.flags, flags + 1);
     mu_command_line line = {
         .name = "muster train create",
         .summary =
             "Makes a training run: the coordinator holds the weights, and trainers pull them "
             "and push gradients or deltas. It is kept across restarts, until it is deleted.",
-        MU_OPERAND("NAME", &name),
+        MU_OPERAND("NAME", &wanted.name),
         MU_FLAGS(flags),
         /* MUSTER_HEARTBEAT_TIMEOUT is the coordinator's, for workers. */
         .renamed = {"heartbeat-timeout", "run-heartbeat-timeout"},
     };
-    mu_connect_options cluster;
-    int exit_status = 0;
-    if (!mu_command_parse(line, argv, &cluster, &exit_status))
-        return exit_status;
-    wanted.settings.name = (char *)name;
-    mu_status understood = mu_name_check(name);
-    if (!mu_failed(understood))
-        understood = mu_run_flags_read(&values, &wanted.settings);
-    if (mu_failed(understood))
-        return mu_options_mistake(line.name, understood);
-    return mu_process_conclude(line.name, create(&cluster, &wanted));
+    return mu_command_run(line, argv, read_wish, create, &wanted);
 }

@@ -41,16 +41,11 @@ static mu_status draw(watcher *watch, const mu_pb_run *run) {
     return fflush(stdout) == 0 ? MU_OK : MU_ERRNO(errno, "cannot write the output");
 }
 
-static void rest(const mu_connection *connection) {
-    for (mu_time until = mu_now() + INTERVAL; mu_now() < until;)
-        mu_engine_step(connection->engine, until);
-}
-
 /* Outlasts a restart of the coordinator. */
 static mu_status look_again(mu_connection *connection, const char *name, mu_pb_run **out) {
     mu_time deadline = mu_now() + PATIENCE;
     for (bool first = true;; first = false) {
-        rest(connection);
+        mu_connection_rest(connection, INTERVAL);
         mu_status status = mu_train_find(connection, name, out);
         if (mu_exit_status(status.code) != MU_EXIT_UNREACHABLE || mu_now() >= deadline)
             return status;
@@ -80,12 +75,16 @@ static mu_status follow(watcher *watch, mu_pb_run **run) {
     return MU_OK;
 }
 
-static mu_status show(mu_connection *connection, const void *context) {
+static mu_status check_view(void *context) {
+    return mu_train_check_name(((const view *)context)->name);
+}
+
+static mu_status show(mu_connection *connection, void *context) {
     const view *wanted = context;
     MU_SCOPED(mu_pb_drop) mu_pb_run *run = NULL;
     MU_TRY(mu_train_find(connection, wanted->name, &run));
     if (!wanted->watch)
-        return wanted->json ? mu_json_print(mu_json_of(&run->base)) : mu_print_run(run);
+        return wanted->json ? mu_print_message(&run->base) : mu_print_run(run);
     watcher watch = {.connection = connection,
                      .json = wanted->json,
                      .terminal = !wanted->json && isatty(STDOUT_FILENO)};
@@ -95,11 +94,12 @@ static mu_status show(mu_connection *connection, const void *context) {
 int mu_train_status_main(char **argv) {
     view wanted = {0};
     const mu_option flags[] = {
-        MU_SWITCH_OPTION("watch", &wanted.watch,
-                         "Follow the run until it is over, and exit with 1 if it has failed, or "
-                         "its last checkpoint has. A "
-                         "terminal is redrawn; anything else, or --json, gets a line for each "
-                         "change. It waits up to 10 minutes for a coordinator that has gone."),
+        MU_SWITCH_OPTION(
+            "watch", &wanted.watch,
+            "Follow the run until it is over, and exit with 1 if it has failed, or "
+            "its last checkpoint has. A terminal is redrawn; anything else, or --json, "
+            "gets a line for each change. It waits up to 10 minutes for a coordinator "
+            "that has gone."),
         MU_JSON_OPTION(&wanted.json),
     };
     mu_command_line line = {
@@ -109,5 +109,5 @@ int mu_train_status_main(char **argv) {
         MU_OPTIONAL_NAME(&wanted.name),
         MU_FLAGS(flags),
     };
-    return mu_command_run(line, argv, show, &wanted);
+    return mu_command_run(line, argv, check_view, show, &wanted);
 }

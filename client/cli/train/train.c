@@ -2,13 +2,10 @@
 
 #include "base/text.h"
 #include "rpc/control.h"
-#include "rpc/json.h"
 #include "services.h"
 
 static mu_status list_runs(mu_connection *connection, const char *name,
                            mu_pb_list_runs_reply **out) {
-    if (name)
-        MU_TRY(mu_name_check(name));
     MU_TRY(mu_rpc_coordinator_list_runs_wait(connection->channel,
                                              &MU_PB(list_runs_request, .name = (char *)name),
                                              mu_connection_deadline(connection), out));
@@ -50,14 +47,18 @@ typedef struct order {
 
 static mu_status print_outcome(const order *given, mu_pb_run *run) {
     if (given->json)
-        return mu_json_print(mu_json_of(&run->base));
+        return mu_print_message(&run->base);
     if (given->action != MU_PB_RUN_ACTION_CHECKPOINT)
         return mu_print_runs(&run, 1);
     puts(run->last_checkpoint);
     return MU_OK;
 }
 
-static mu_status control(mu_connection *connection, const void *context) {
+static mu_status check_order(void *context) {
+    return mu_train_check_name(((const order *)context)->words[0]);
+}
+
+static mu_status control(mu_connection *connection, void *context) {
     const order *given = context;
     MU_SCOPED(mu_pb_drop) mu_pb_run *before = NULL;
     MU_SCOPED(mu_pb_drop) mu_pb_run *after = NULL;
@@ -85,7 +86,7 @@ static int control_main(char **argv, mu_pb_run_action action, const char *summar
         line.operands = "[NAME] CHECKPOINT";
         line.operand_count = 2;
     }
-    return mu_command_run(line, argv, control, &given);
+    return mu_command_run(line, argv, check_order, control, &given);
 }
 
 static int start_main(char **argv) {
@@ -126,44 +127,31 @@ static int load_main(char **argv) {
         "steps are set aside.");
 }
 
-static mu_status list(mu_connection *connection, const void *json) {
+static mu_status list(mu_connection *connection, bool json) {
     MU_SCOPED(mu_pb_drop) mu_pb_list_runs_reply *reply = NULL;
     MU_TRY(list_runs(connection, NULL, &reply));
-    return *(const bool *)json ? mu_json_print(mu_json_of(&reply->base))
-                               : mu_print_runs(reply->runs, reply->n_runs);
+    return json ? mu_print_message(&reply->base) : mu_print_runs(reply->runs, reply->n_runs);
 }
 
 static int list_main(char **argv) {
-    bool json = false;
-    const mu_option flags[] = {MU_JSON_OPTION(&json)};
-    mu_command_line line = {
-        .name = "muster train list",
-        .summary = "Lists the runs that you may see, and what each waits for.",
-        MU_FLAGS(flags),
-    };
-    return mu_command_run(line, argv, list, &json);
+    return mu_command_show("muster train list",
+                           "Lists the runs that you may see, and what each waits for.", argv, list);
 }
 
-static mu_status delete_run(mu_connection *connection, const void *context) {
-    char *name = *(char *const *)context;
-    /* The coordinator would read a '?' in place of each bad byte, and that may be another run. */
-    MU_TRY(mu_name_check(name));
+static mu_status delete_run(mu_connection *connection, const char *name) {
     MU_SCOPED(mu_pb_drop) mu_pb_delete_run_reply *reply = NULL;
     return mu_rpc_coordinator_delete_run_wait(connection->channel,
-                                              &MU_PB(delete_run_request, .name = name),
+                                              &MU_PB(delete_run_request, .name = (char *)name),
                                               mu_now() + MU_TRAIN_LONG_CALL, &reply);
 }
 
 static int delete_main(char **argv) {
-    const char *name = NULL;
-    mu_command_line line = {
-        .name = "muster train delete",
-        .summary = "Deletes a run and sends its trainers away. Its checkpoints go too, unless it "
-                   "was given a --checkpoint-dir. Credentials for it stay, and would serve a new "
-                   "run of that name.",
-        MU_OPERAND("NAME", &name),
-    };
-    return mu_command_run(line, argv, delete_run, &name);
+    return mu_command_on_name(
+        "muster train delete",
+        "Deletes a run and sends its trainers away. Its checkpoints go too, unless it "
+        "was given a --checkpoint-dir. Credentials for it stay, and would serve a new "
+        "run of that name.",
+        argv, delete_run);
 }
 
 int mu_train_main(char **argv) {

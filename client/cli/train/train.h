@@ -13,6 +13,11 @@
 int mu_train_create_main(char **argv);
 int mu_train_status_main(char **argv);
 
+/* Of a name that may be NULL. */
+static inline mu_status mu_train_check_name(const char *name) {
+    return name ? mu_name_check(name) : MU_OK;
+}
+
 /* The run called `name`, with its trainers if the caller may see them; or the only run, if `name`
  * is NULL. mu_pb_drop frees `*out`, which has settings. */
 MU_MUST_USE mu_status mu_train_find(mu_connection *connection, const char *name, mu_pb_run **out);

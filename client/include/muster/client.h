@@ -1,8 +1,8 @@
 /* libmuster: a cluster's experts, from C.
  *
  * Every function is safe from any thread. Calls run side by side, and those that need the
- * coordinator wait out its restart. A struct that starts
- * with `size` may grow in later releases: set that to its sizeof, and zero what you do not use. */
+ * coordinator wait out its restart. A struct that starts with `size` may grow in later releases:
+ * set that to its sizeof, and zero what you do not use. */
 #ifndef MUSTER_CLIENT_H
 #define MUSTER_CLIENT_H
 
@@ -29,7 +29,8 @@ typedef struct mu_connect_options {
 } mu_connect_options;
 
 /* `options` may be NULL. With no credentials or token in them, it uses MUSTER_TOKEN,
- * MUSTER_CREDENTIALS, the last `muster login`, or the admin of this user's own coordinator. */
+ * MUSTER_CREDENTIALS, the last `muster login`, or the admin of a coordinator on this machine: this
+ * user's own, or else the installed service's. */
 MU_MUST_USE mu_status mu_connect(const mu_connect_options *options, mu_cluster **out);
 
 /* Close its models first. Accepts NULL. */
@@ -53,7 +54,7 @@ typedef struct mu_model_options {
 MU_MUST_USE mu_status mu_model_load(mu_cluster *cluster, const char *path,
                                     const mu_model_options *options, mu_model **out);
 
-/* Opens a model that is loaded. `options` may be NULL. */
+/* Opens a model that is loaded, or if `name` is NULL the only one. `options` may be NULL. */
 MU_MUST_USE mu_status mu_model_open(mu_cluster *cluster, const char *name,
                                     const mu_model_options *options, mu_model **out);
 

@@ -48,8 +48,8 @@ MU_MUST_USE mu_status mu_engine_open(mu_cluster *cluster, const mu_engine_option
 /* Stops the thread, cancels the transfers in flight, and closes every listener and endpoint, whose
  * callbacks run here. It waits up to the peer timeout for peers to take what has been sent, which
  * includes every send on an endpoint that was closed before, and says if one has not. The engine is
- * gone either way. Not from a callback, nor while another thread
- * is in a call on it other than mu_completion_wait. Accepts NULL. */
+ * gone either way. Not from a callback, nor while another thread is in a call on it other than
+ * mu_completion_wait. Accepts NULL. */
 mu_status mu_engine_close(mu_engine *engine);
 
 /* One pass that does not wait; and such passes until one finds nothing to do. Both say whether

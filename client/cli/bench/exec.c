@@ -1,8 +1,7 @@
-/* `muster bench`, and its measurement of a running cluster. */
+/* `muster bench exec`: one layer's time on a running cluster. */
 #include "base/process.h"
 #include "base/stats.h"
-#include "client/cli/bench_kernels.h"
-#include "client/cli/command.h"
+#include "client/cli/bench/bench.h"
 #include "client/handles.h"
 #include "rpc/json.h"
 
@@ -118,7 +117,7 @@ static mu_status time_exec(const mu_connect_options *options, const settings *as
     return asked->json ? mu_json_print(MU_TAKE(results)) : MU_OK;
 }
 
-static int exec_main(char **argv) {
+int mu_bench_exec_main(char **argv) {
     settings asked = {.rows = 1, .top_k = 8};
     const mu_option flags[] = {
         MU_TEXT_OPTION("model", &asked.model, "NAME", "A loaded model. Default: the only one."),
@@ -138,14 +137,4 @@ static int exec_main(char **argv) {
     if (!mu_command_parse(line, argv, &cluster, &exit_status))
         return exit_status;
     return mu_process_conclude(line.name, time_exec(&cluster, &asked));
-}
-
-int mu_bench_main(char **argv) {
-    static const mu_command commands[] = {
-        {"kernels", mu_bench_kernels_main,
-         "The expert kernels, beside this machine's memory bandwidth and FMA peak"},
-        {"exec", exec_main, "One layer's Exec on a running cluster"},
-    };
-    return mu_command_dispatch("muster bench", "Measures speed.", commands, MU_COUNT(commands),
-                               argv);
 }

@@ -1,4 +1,4 @@
-#include "client/cli/bench_kernels_layers.h"
+#include "client/cli/bench/layers.h"
 
 #include <string.h>
 
@@ -78,18 +78,18 @@ void mu_layers_advance(mu_layers *layers, size_t count) {
     layers->next_expert += count;
 }
 
-static mu_batch next_batch(mu_layers *layers, mu_routing routing) {
-    size_t pairs = routing.rows * routing.top;
+static mu_batch next_batch(mu_layers *layers, mu_batch_plan plan) {
+    size_t pairs = plan.rows * plan.top;
     for (size_t pair = 0; pair < pairs; pair++) {
-        layers->pair_rows[pair] = (uint32_t)(pair / routing.top);
-        layers->pair_experts[pair] = mu_layers_peek(layers, pair % routing.experts);
-        layers->pair_weights[pair] = 1 / (float)routing.top;
+        layers->pair_rows[pair] = (uint32_t)(pair / plan.top);
+        layers->pair_experts[pair] = mu_layers_peek(layers, pair % plan.experts);
+        layers->pair_weights[pair] = 1 / (float)plan.top;
     }
-    mu_layers_advance(layers, routing.experts);
+    mu_layers_advance(layers, plan.experts);
     return (mu_batch){
         .rows = layers->values,
         .row_dtype = MU_BF16,
-        .row_count = routing.rows,
+        .row_count = plan.rows,
         .hidden = layers->shape.hidden,
         .pair_count = pairs,
         .pair_rows = layers->pair_rows,
@@ -101,12 +101,12 @@ static mu_batch next_batch(mu_layers *layers, mu_routing routing) {
     };
 }
 
-mu_status mu_layers_run(mu_layers *layers, mu_routing routing, size_t count, double *rate) {
+mu_status mu_layers_run(mu_layers *layers, mu_batch_plan plan, size_t count, double *rate) {
     mu_time start = mu_now();
     for (size_t i = 0; i < count; i++) {
-        mu_batch batch = next_batch(layers, routing);
+        mu_batch batch = next_batch(layers, plan);
         MU_TRY(mu_compute_run(layers->compute, &batch));
     }
-    *rate = (double)(count * routing.rows * routing.top) / mu_seconds(mu_now() - start);
+    *rate = (double)(count * plan.rows * plan.top) / mu_seconds(mu_now() - start);
     return MU_OK;
 }

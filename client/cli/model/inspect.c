@@ -1,15 +1,15 @@
-/* muster model inspect: what a checkpoint on this machine holds. */
+/* `muster model inspect`: what a checkpoint on this machine holds. */
 #include <inttypes.h>
 
 #include "base/process.h"
 #include "base/text.h"
 #include "client/cli/checkpoint.h"
-#include "client/cli/command.h"
+#include "client/cli/model/model.h"
 #include "client/cli/table.h"
 #include "kernels/compute.h"
 #include "rpc/json.h"
 
-#define NAME "muster model inspect"
+#define PROGRAM "muster model inspect"
 
 typedef struct totals {
     uint32_t sparse_layers;
@@ -89,7 +89,7 @@ int mu_model_inspect_main(char **argv) {
         MU_JSON_OPTION(&json),
     };
     const mu_command_line line = {
-        .name = NAME,
+        .name = PROGRAM,
         .summary = "Says what a checkpoint on this machine is, the types of its experts, and the "
                    "memory that they take on workers. It checks every header. Needs no cluster.",
         MU_OPERAND("PATH", &path),
@@ -98,5 +98,5 @@ int mu_model_inspect_main(char **argv) {
     int exit_status = 0;
     if (!mu_options_parse(&line, argv, &exit_status))
         return exit_status;
-    return mu_process_conclude(NAME, inspect(path, (uint32_t)quantize, json));
+    return mu_process_conclude(PROGRAM, inspect(path, (uint32_t)quantize, json));
 }

@@ -1,4 +1,4 @@
-/* muster model strip: a GGUF without its experts. */
+/* `muster model strip`: a GGUF without its experts. */
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,10 +7,10 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "client/cli/checkpoint.h"
-#include "client/cli/command.h"
+#include "client/cli/model/model.h"
 #include "tensor/strip.h"
 
-#define NAME "muster model strip"
+#define PROGRAM "muster model strip"
 
 static mu_status strip(const char *source, const char *given) {
     MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *checkpoint = NULL;
@@ -34,7 +34,7 @@ int mu_model_strip_main(char **argv) {
     const mu_option flags[] = {
         MU_TEXT_OPTION("out", &out, "FILE", "Default: NAME.host.gguf, in this folder.")};
     const mu_command_line line = {
-        .name = NAME,
+        .name = PROGRAM,
         .summary = "Copies a GGUF model, in one file or several, without its experts. The copy is "
                    "all that the host of 'muster llama' needs, "
                    "and llama.cpp alone refuses it. Needs no cluster.",
@@ -44,5 +44,5 @@ int mu_model_strip_main(char **argv) {
     int exit_status = 0;
     if (!mu_options_parse(&line, argv, &exit_status))
         return exit_status;
-    return mu_process_conclude(NAME, strip(source, out));
+    return mu_process_conclude(PROGRAM, strip(source, out));
 }

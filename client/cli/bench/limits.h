@@ -1,8 +1,8 @@
 /* How fast this machine can read memory, and multiply and add. */
-#ifndef MU_CLI_BENCH_KERNELS_LIMITS_H
-#define MU_CLI_BENCH_KERNELS_LIMITS_H
+#ifndef MU_CLI_BENCH_LIMITS_H
+#define MU_CLI_BENCH_LIMITS_H
 
-#include "client/cli/bench_kernels_layers.h"
+#include "client/cli/bench/layers.h"
 #include "kernels/kernels.h"
 
 enum {

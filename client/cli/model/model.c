@@ -1,8 +1,8 @@
+/* `muster model`. */
+#include "client/cli/model/model.h"
 #include "base/text.h"
-#include "client/cli/command.h"
 #include "client/cli/progress.h"
 #include "client/routes.h"
-#include "rpc/json.h"
 #include "services.h"
 
 typedef struct load_settings {
@@ -11,11 +11,13 @@ typedef struct load_settings {
     bool dry_run, json;
 } load_settings;
 
-static mu_status load(mu_connection *connection, const void *context) {
+static mu_status check_name(void *context) {
     const load_settings *settings = context;
-    /* The coordinator would read a '?' in place of each bad byte. */
-    if (mu_text_is_set(settings->name))
-        MU_TRY(mu_name_check(settings->name));
+    return mu_text_is_set(settings->name) ? mu_name_check(settings->name) : MU_OK;
+}
+
+static mu_status load(mu_connection *connection, void *context) {
+    const load_settings *settings = context;
     mu_progress_line line = mu_progress_begin("Loading");
     mu_model_options options = {.name = settings->name,
                                 .replicas = (uint32_t)settings->replicas,
@@ -28,7 +30,7 @@ static mu_status load(mu_connection *connection, const void *context) {
     mu_progress_end(&line);
     MU_TRY(status);
     if (settings->json)
-        return mu_json_print(mu_json_of(&model->base));
+        return mu_print_message(&model->base);
     MU_TRY(mu_print_models(&model, 1));
     if (!settings->dry_run)
         return MU_OK;
@@ -54,46 +56,29 @@ static int load_main(char **argv) {
         .summary =
             "Spreads a checkpoint's experts over the active workers. PATH is a safetensors folder "
             "or a GGUF file under the --model-dir of the coordinator or of any worker, absolute or "
-            "relative to it, or "
-            "ORG/NAME or ORG/NAME/FILE.gguf in a Hugging Face cache there. A worker uses its "
-            "own copy, whatever it is called, or else fetches its experts.",
+            "relative to it, or ORG/NAME or ORG/NAME/FILE.gguf in a Hugging Face cache there. A "
+            "worker uses its own copy, whatever it is called, or else fetches its experts.",
         MU_OPERAND("PATH", &settings.path),
         MU_FLAGS(flags),
     };
-    return mu_command_run(line, argv, load, &settings);
+    return mu_command_run(line, argv, check_name, load, &settings);
 }
 
-static mu_status list(mu_connection *connection, const void *json) {
+static mu_status list(mu_connection *connection, bool json) {
     MU_SCOPED(mu_pb_drop) mu_pb_list_models_reply *reply = NULL;
     MU_TRY(mu_rpc_coordinator_list_models_wait(connection->channel, &MU_PB(list_models_request),
                                                mu_connection_deadline(connection), &reply));
-    return *(const bool *)json ? mu_json_print(mu_json_of(&reply->base))
-                               : mu_print_models(reply->models, reply->n_models);
+    return json ? mu_print_message(&reply->base) : mu_print_models(reply->models, reply->n_models);
 }
 
 static int list_main(char **argv) {
-    bool json = false;
-    const mu_option flags[] = {MU_JSON_OPTION(&json)};
-    mu_command_line line = {
-        .name = "muster model list", .summary = "Lists the loaded models.", MU_FLAGS(flags)};
-    return mu_command_run(line, argv, list, &json);
-}
-
-static mu_status unload(mu_connection *connection, const void *name) {
-    MU_SCOPED(mu_pb_drop) mu_pb_unload_model_reply *reply = NULL;
-    return mu_rpc_coordinator_unload_model_wait(
-        connection->channel, &MU_PB(unload_model_request, .name = *(char *const *)name),
-        mu_connection_deadline(connection), &reply);
+    return mu_command_show("muster model list", "Lists the loaded models.", argv, list);
 }
 
 static int unload_main(char **argv) {
-    const char *name = NULL;
-    mu_command_line line = {
-        .name = "muster model unload",
-        .summary = "Takes a model off the workers, or calls off its loading.",
-        MU_OPERAND("NAME", &name),
-    };
-    return mu_command_run(line, argv, unload, &name);
+    return mu_command_on_name("muster model unload",
+                              "Takes a model off the workers, or calls off its loading.", argv,
+                              mu_connection_unload_model);
 }
 
 int mu_model_main(char **argv) {

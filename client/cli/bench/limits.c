@@ -1,4 +1,4 @@
-#include "client/cli/bench_kernels_limits.h"
+#include "client/cli/bench/limits.h"
 
 #include "base/clock.h"
 #include "kernels/expert.h"

@@ -1,18 +1,19 @@
-#include "client/cli/bench_kernels.h"
+/* `muster bench kernels`: the expert kernels beside the limits of this machine. */
+#include "client/cli/bench/bench.h"
 
-#include <jansson.h>
 #include <math.h>
 #include <string.h>
 
 #include "base/machine.h"
-#include "base/options.h"
+#include "base/process.h"
 #include "base/stats.h"
 #include "base/text.h"
-#include "client/cli/bench_kernels_layers.h"
-#include "client/cli/bench_kernels_limits.h"
+#include "client/cli/bench/layers.h"
+#include "client/cli/bench/limits.h"
 #include "kernels/dispatch.h"
+#include "rpc/json.h"
 
-#define NAME "muster bench kernels"
+#define PROGRAM "muster bench kernels"
 
 enum {
     MOST_SAMPLES = 1000
@@ -39,7 +40,7 @@ static const model models[] = {
 
 typedef struct measure {
     const char *name;
-    mu_routing routing;
+    mu_batch_plan plan;
     size_t batches; /* in a sample */
     double (*limit)(const mu_limits *limits, size_t way);
     size_t ways;
@@ -106,7 +107,7 @@ static mu_status sample(const bench *self, const model *subject, const measure *
         for (size_t way = 0; way < kind->ways; way++)
             limits[way][i] = kind->limit(&machine, way) / 1e9;
         double pairs = 0;
-        MU_TRY(mu_layers_run(layers, kind->routing, kind->batches, &pairs));
+        MU_TRY(mu_layers_run(layers, kind->plan, kind->batches, &pairs));
         rates[i] = pairs * pair_work / 1e9;
     }
     *out = summarise(rates, limits, kind->ways, self->settings->samples);
@@ -187,14 +188,13 @@ static mu_status run_as_table(const settings *given) {
 }
 
 static mu_status run_as_json(const settings *given) {
-    json_auto_t *document =
+    MU_SCOPED(json_t_drop)
+    json_t *document =
         json_pack("{sI sI sI s[]}", "threads", (json_int_t)given->threads, "weight_bytes",
                   (json_int_t)given->bytes, "samples", (json_int_t)given->samples, "results");
     MU_TRY(mu_allocated(document));
     MU_TRY(bench_each_set(given, json_object_get(document, "results")));
-    json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
-    putchar('\n');
-    return MU_OK;
+    return mu_json_print(MU_TAKE(document));
 }
 
 static mu_status run(const settings *given) {
@@ -204,33 +204,30 @@ static mu_status run(const settings *given) {
 
 int mu_bench_kernels_main(char **argv) {
     settings given = {.threads = mu_machine_cores(), .bytes = MU_GIB, .samples = 41};
-    const mu_option options[] = {
+    const mu_option flags[] = {
         {"threads", MU_OPTION_COUNT, &given.threads, "N",
-         "Threads for the kernels and the limits alike (default: every core)", 1, 1024},
+         "Threads for the kernels and the limits alike. Default: every core.", 1, 1024},
         {"weights", MU_OPTION_BYTES, &given.bytes, "SIZE",
-         "Bytes of experts to use in rotation: keep it far above the CPU's caches (default: 1G)",
+         "Bytes of experts to use in rotation: keep it far above the CPU's caches. Default: 1G.",
          512 * MU_MIB, 1024 * MU_GIB},
         {"samples", MU_OPTION_COUNT, &given.samples, "N",
-         "Samples of each figure, of which the median is shown (default: 41)", 1, MOST_SAMPLES},
-        {"isa", MU_OPTION_TEXT, &given.isa, "NAME",
-         "One set of kernels, such as avx2 (default: each SIMD set that this CPU has)", 0, 0},
-        {"json", MU_OPTION_SWITCH, &given.json, NULL, "Print JSON in place of a table", 0, 0},
+         "Samples of each figure, of which the median is shown. Default: 41.", 1, MOST_SAMPLES},
+        MU_TEXT_OPTION(
+            "isa", &given.isa, "NAME",
+            "One set of kernels, such as avx2. Default: each SIMD set that this CPU has."),
+        MU_JSON_OPTION(&given.json),
     };
     const mu_command_line line = {
-        .name = NAME,
+        .name = PROGRAM,
         .summary =
             "Times the expert kernels beside this machine's limits, on random bf16 weights. "
             "Decode (one row to 8 experts) is compared with the speed of reading memory, and "
             "prefill (64 rows an expert) with the peak of f32 multiply-adds, which bf16 "
             "instructions can exceed. Needs no cluster.",
-        .options = options,
-        .option_count = MU_COUNT(options),
+        MU_FLAGS(flags),
     };
     int exit_status = 0;
     if (!mu_options_parse(&line, argv, &exit_status))
         return exit_status;
-    mu_status status = run(&given);
-    if (mu_failed(status))
-        fprintf(stderr, NAME ": %s\n", status.message);
-    return mu_exit_status(status.code);
+    return mu_process_conclude(PROGRAM, run(&given));
 }

@@ -1,6 +1,6 @@
 /* Models, as the commands print them. */
 #include "base/text.h"
-#include "client/cli/command.h"
+#include "client/cli/model/model.h"
 #include "client/cli/table.h"
 #include "rpc/json.h"
 
@@ -52,11 +52,11 @@ static mu_list_text formats_of(const mu_pb_manifest *manifest) {
 
 mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
     if (count == 0) {
-        puts("No model is loaded.");
+        puts("There is no model. See 'muster model load --help'.");
         return MU_OK;
     }
     MU_SCOPED(mu_strings_clear) mu_strings table = {0};
-    MU_TRY(mu_strings_format(&table, "MODEL\tSTATE\tTYPE\tEXPERTS\tSIZE\tWORKERS\tREPLICAS"));
+    MU_TRY(mu_strings_add(&table, "MODEL\tSTATE\tTYPE\tEXPERTS\tSIZE\tWORKERS\tREPLICAS"));
     for (size_t i = 0; i < count; i++) {
         const mu_pb_model *model = models[i];
         const mu_pb_manifest *manifest =
@@ -76,7 +76,7 @@ mu_status mu_print_models(mu_pb_model *const *models, size_t count) {
 
 mu_status mu_print_shares(const mu_pb_model *model) {
     MU_SCOPED(mu_strings_clear) mu_strings table = {0};
-    MU_TRY(mu_strings_format(&table, "WORKER\tADDRESS\tSPEED\tEXPERTS\tSIZE"));
+    MU_TRY(mu_strings_add(&table, "WORKER\tADDRESS\tSPEED\tEXPERTS\tSIZE"));
     for (size_t i = 0; i < model->n_shares; i++) {
         const mu_pb_share *share = model->shares[i];
         MU_TRY(mu_strings_format(&table, "%s\t%s\t%s/s\t%u\t%s", share->worker_id, share->address,
