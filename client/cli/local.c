@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "client/cli/sentry.h"
 #include "rpc/control.h"
 
 #define STOP_TIMEOUT (10 * MU_SECOND)
@@ -12,11 +13,13 @@
 #define COORDINATOR_FOLDER "coordinator"
 
 sigset_t mu_local_signals(void) {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGCHLD};
+    static const int numbers[] = {SIGINT, SIGTERM, SIGCHLD};
     sigset_t signals;
     sigemptyset(&signals);
     for (size_t i = 0; i < MU_COUNT(numbers); i++)
         sigaddset(&signals, numbers[i]);
+    if (!mu_signal_is_ignored(SIGHUP))
+        sigaddset(&signals, SIGHUP);
     return signals;
 }
 
@@ -103,6 +106,8 @@ static mu_status coordinator_answers(mu_local *local) {
 mu_status mu_local_start(const mu_local_options *options, const char *listen,
                          const mu_strings *flags, mu_local *out) {
     sigset_t signals = mu_local_signals();
+    /* If a parent left it ignored, children would end with no signal and no status. */
+    signal(SIGCHLD, SIG_DFL);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     out->log_level = options->log_level;
     MU_TRY(prepare_folders(out, options->state_dir));

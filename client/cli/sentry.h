@@ -1,5 +1,5 @@
-/* Takes Ctrl-C, SIGTERM and SIGHUP on a thread of its own, so that a command can wind up in its own
- * time and yet always be ended. A signal that was ignored, as under nohup, stays so. */
+/* Takes Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 on a thread of its own, so that a command can wind up
+ * in its own time and yet always be ended. Any of the first three that was ignored stays so. */
 #ifndef MU_CLI_SENTRY_H
 #define MU_CLI_SENTRY_H
 
@@ -18,8 +18,11 @@ typedef struct mu_sentry {
     atomic_int signal; /* the first that has come, or 0 */
     sigset_t signals;
     pthread_t thread;
-    bool running;
+    atomic_bool running;
 } mu_sentry;
+
+/* As SIGHUP is under nohup. To block such a signal and wait for it would undo that. */
+bool mu_signal_is_ignored(int number);
 
 /* Before any other thread. */
 MU_MUST_USE mu_status mu_sentry_start(mu_sentry *sentry);
