@@ -16,15 +16,14 @@ typedef struct backend {
     struct ggml_backend base;
     mu_llama_mark mark;
     mu_remote *remote; /* NULL until the cluster has been reached */
-    bool has_computed;
-    mu_status complaint; /* the last */
+    bool has_computed, has_complained;
 } backend;
 
 /* A graph has the same fault in every layer. */
 static void complain_once(backend *self, mu_status status) {
-    if (!mu_failed(self->complaint))
+    if (!self->has_complained)
         mu_llama_complain(status);
-    self->complaint = status;
+    self->has_complained = true;
 }
 
 static mu_status understand(const backend *self, struct ggml_cgraph *graph, mu_llama_layer *out) {
