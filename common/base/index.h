@@ -31,7 +31,7 @@ void mu_index_remove(mu_index *index, mu_index_entry *entry);
 /* The oldest with that key, or NULL. */
 mu_index_entry *mu_index_find(const mu_index *index, mu_index_key key);
 
-/* Forgets its entries. */
+/* Forgets its entries and its seed. */
 void mu_index_clear(mu_index *index);
 
 #endif

@@ -16,15 +16,8 @@ static inline pthread_mutex_t *mu_lock(pthread_mutex_t *mutex) {
     return mutex;
 }
 
-/* NULL if the deadline comes first. */
-static inline pthread_mutex_t *mu_lock_by(pthread_mutex_t *mutex, mu_time deadline) {
-    struct timespec until = {deadline / MU_SECOND, deadline % MU_SECOND};
-    return pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC, &until) == 0 ? mutex : NULL;
-}
-
 static inline void mu_unlock(pthread_mutex_t **mutex) {
-    if (*mutex)
-        pthread_mutex_unlock(*mutex);
+    pthread_mutex_unlock(*mutex);
 }
 
 #endif

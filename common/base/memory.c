@@ -25,7 +25,7 @@ void mu_free_drop(void *variable) {
     free(memory);
 }
 
-void mu_fd_drop(const int *fd) {
+void mu_fd_drop(int *fd) {
     if (*fd >= 0)
-        close(*fd);
+        close(mu_fd_take(fd));
 }

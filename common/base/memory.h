@@ -72,8 +72,8 @@ MU_MUST_USE static inline mu_status mu_allocated(const void *memory) {
 /* For MU_SCOPED: frees a pointer of any type. */
 void mu_free_drop(void *variable);
 
-/* For MU_SCOPED: closes a descriptor that is not negative. */
-void mu_fd_drop(const int *fd);
+/* For MU_SCOPED: closes a descriptor that is not negative, and leaves -1. */
+void mu_fd_drop(int *fd);
 
 /* Moves a descriptor out of a variable, leaving -1. */
 static inline int mu_fd_take(int *fd) {

@@ -4,8 +4,7 @@
 
 #include <stddef.h>
 
-/* The sample that `fraction` of them lie below: 0.5 for the median. Sorts them; needs at least one.
- */
+/* The sample that `fraction` of them lie below: 0.5 for the median. Sorts them, and needs one. */
 double mu_quantile(double *samples, size_t count, double fraction);
 
 #endif

@@ -1,11 +1,11 @@
 #include "kernels/arena.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "base/text.h"
 #include "kernels/sizes.h"
 
@@ -87,10 +87,8 @@ mu_status mu_arena_take(mu_arena *arena, uint64_t size, mu_block *out) {
     size_t footprint = mu_block_footprint(size);
     if (!is_mapped(footprint))
         return take_from_heap(footprint, out);
-    pthread_mutex_lock(&arena->lock);
-    mu_status status = carve(&arena->spare, footprint, out);
-    pthread_mutex_unlock(&arena->lock);
-    return status;
+    MU_LOCKED(&arena->lock);
+    return carve(&arena->spare, footprint, out);
 }
 
 void mu_block_release(mu_block *block) {

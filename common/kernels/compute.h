@@ -75,7 +75,7 @@ typedef struct mu_batch {
     const uint32_t *pair_rows;            /* each below row_count; in any order, repeats allowed */
     const mu_expert *const *pair_experts; /* all of one shape */
     bool weighted;
-    const float *pair_weights; /* if weighted; otherwise it may scale each pair's own result */
+    const float *pair_weights; /* unless weighted, NULL or the scale of each pair's own result */
     /* [pair_count, hidden]; if weighted [row_count, hidden], zero for a row that has no pair. */
     void *out;
     mu_dtype out_dtype;

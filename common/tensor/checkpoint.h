@@ -10,10 +10,12 @@
 typedef struct mu_checkpoint mu_checkpoint;
 
 /* Reads the configuration and every header, and checks that each expert is there, whole. Opens
- * only files that the folders `roots` permit (see catalog.h). `quantize` is the bits to which
+ * only files that the folders `roots` permit (see roots.h). `quantize` is the bits to which
  * floats are turned as they are read, or 0; the manifest has the formats that result. */
 MU_MUST_USE mu_status mu_checkpoint_open(const mu_strings *roots, const char *path,
                                          uint32_t quantize, mu_checkpoint **out);
+
+/* Accepts NULL. */
 void mu_checkpoint_close(mu_checkpoint *checkpoint);
 MU_DEFINE_DROP(mu_checkpoint, mu_checkpoint_close);
 
@@ -26,7 +28,7 @@ const char *mu_checkpoint_path(const mu_checkpoint *checkpoint);
  * that is quantised while loading ends in "-q8" or "-q4". */
 const char *mu_checkpoint_name(const mu_checkpoint *checkpoint);
 
-/* The manifest has the formats that FP8 is turned into. */
+/* Whether its files have experts in FP8. The manifest has only what those are turned into. */
 bool mu_checkpoint_has_fp8(const mu_checkpoint *checkpoint);
 
 /* The fewest rows of a sparse layer that are worth a read. */

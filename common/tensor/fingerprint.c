@@ -30,7 +30,6 @@ static mu_status turn_to(sampler *samples, const mu_shard *shard) {
     if (samples->shard == shard)
         return MU_OK;
     mu_fd_drop(&samples->fd);
-    samples->fd = -1;
     samples->shard = shard;
     return mu_shard_open(shard, &samples->fd);
 }

@@ -61,7 +61,8 @@ bool mu_gguf_has(const mu_gguf *gguf, const char *key);
 /* An array of u8, which `gguf` owns. */
 MU_MUST_USE mu_status mu_gguf_bytes(const mu_gguf *gguf, const char *key, mu_reader *out);
 
-/* A whole number from `least` to `most`. One that is absent leaves `*out`, which must be so too. */
+/* A whole number from `least` to `most`. `*out` holds the default for a key that is absent, and a
+ * default outside that range makes the key required. */
 MU_MUST_USE mu_status mu_gguf_number(const mu_gguf *gguf, const char *key, uint32_t least,
                                      uint32_t most, uint32_t *out);
 

@@ -6,7 +6,6 @@
 
 #include "base/memory.h"
 #include "base/reader.h"
-#include "base/text.h"
 #include "tensor/dtype.h"
 #include "tensor/finite.h"
 
@@ -160,19 +159,6 @@ static const struct {
 
 const char *mu_compression_name(mu_compression compression) {
     return (size_t)compression < MU_COUNT(codecs) ? codecs[compression].name : NULL;
-}
-
-mu_status mu_compression_parse(const char *name, mu_compression *out) {
-    char names[64] = "";
-    for (mu_compression each = MU_COMPRESS_NONE; each < MU_COUNT(codecs); each++) {
-        if (mu_text_equal(name, codecs[each].name)) {
-            *out = each;
-            return MU_OK;
-        }
-        mu_text_append(names, sizeof names, "%s%s", *names ? ", " : "", codecs[each].name);
-    }
-    return MU_ERROR(MU_INVALID_ARGUMENT, "'%.60s' is not a compression: use one of %s", name,
-                    names);
 }
 
 size_t mu_gradient_bytes(mu_compression compression, size_t count) {

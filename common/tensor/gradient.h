@@ -9,7 +9,6 @@
 /* "fp16"; NULL when `compression`, which may come from a peer, is not one. Every other function
  * needs one that is. */
 const char *mu_compression_name(mu_compression compression);
-MU_MUST_USE mu_status mu_compression_parse(const char *name, mu_compression *out);
 
 /* The size of `count` values once encoded. For top-k that is with all of them kept. */
 size_t mu_gradient_bytes(mu_compression compression, size_t count);

@@ -1,5 +1,4 @@
-/* One rank's contribution to one part of a collective call. collective.proto describes the fields.
- */
+/* One rank's contribution to one part of a collective call. collective.proto has the fields. */
 #ifndef MU_TENSOR_PIECE_H
 #define MU_TENSOR_PIECE_H
 

@@ -16,7 +16,8 @@ typedef struct mu_stripped {
 /* Fails unless it is GGUF. */
 MU_MUST_USE mu_status mu_strip_check(const mu_checkpoint *checkpoint);
 
-/* One that is, into the empty file `fd`, which messages call `name`. */
+/* Strips a checkpoint that passes that check, into the empty file `fd`, which messages call `name`.
+ */
 MU_MUST_USE mu_status mu_strip_write(const mu_checkpoint *checkpoint, int fd, const char *name);
 
 /* NOT_FOUND for a GGUF file that is not stripped. Clear `out` after a failure too. Messages lack

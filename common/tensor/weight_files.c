@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "tensor/config.h"
 #include "tensor/gguf_names.h"
 #include "tensor/json.h"
 
@@ -111,8 +112,7 @@ static mu_status list_shards(json_t *weight_map, mu_strings *out) {
                             MU_MAX_SHARDS);
         MU_TRY(check_name(name));
         MU_TRY(mu_strings_add(out, name));
-        if (json_object_set_new(seen, name, json_true()) != 0)
-            return mu_allocated(NULL);
+        MU_TRY(mu_json_put(seen, name, json_true()));
     }
     return MU_OK;
 }
@@ -130,7 +130,7 @@ static mu_status list_from(const mu_strings *roots, const char *folder, const ch
 mu_status mu_weight_files_list(const mu_strings *roots, const char *folder, const char *named,
                                mu_strings *out) {
     if (*named) {
-        MU_TRY(mu_within(check_name(named), "%s/config.json", folder));
+        MU_TRY(mu_within(check_name(named), "%s/" MU_CONFIG_FILE, folder));
         return list_from(roots, folder, named, out);
     }
     matches entry_point;

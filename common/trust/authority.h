@@ -6,6 +6,7 @@
 #include "base/strings.h"
 #include "trust/identity.h"
 
+/* Once open, it is safe from any thread. */
 typedef struct mu_authority mu_authority;
 
 /* Opens the CA in `folder` (ca.pem and ca-key.pem), making it on the first start. */

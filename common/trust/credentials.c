@@ -180,7 +180,6 @@ mu_status mu_credentials_copy(const mu_credentials *credentials, mu_credentials 
     MU_TRY(copy_text(credentials->certificate, &out->certificate));
     MU_TRY(copy_text(credentials->key, &out->key));
     MU_TRY(copy_text(credentials->token, &out->token));
-    for (size_t i = 0; i < credentials->addresses.count; i++)
-        MU_TRY(mu_strings_add(&out->addresses, credentials->addresses.items[i]));
-    return MU_OK;
+    return mu_strings_add_all(&out->addresses, credentials->addresses.items,
+                              credentials->addresses.count);
 }

@@ -9,8 +9,7 @@
 #include "base/text.h"
 #include "trust/certificate.h"
 
-/* Verifying a chain costs several times a whole call, so the outcome is kept by the chain's hash.
- */
+/* Verifying a chain costs several times a whole call, so the outcome is kept by its hash. */
 enum {
     MAX_VERIFIED_CHAINS = 16384
 };

@@ -1,4 +1,4 @@
-/* Decides who a caller is, without asking anyone. Every refusal is UNAUTHENTICATED, but one. */
+/* Decides who a caller is, without asking anyone. An open gate refuses with UNAUTHENTICATED. */
 #ifndef MU_TRUST_GATE_H
 #define MU_TRUST_GATE_H
 
@@ -30,6 +30,8 @@ MU_MUST_USE mu_status mu_gate_recheck(mu_gate *gate, const mu_identity *identity
 MU_MUST_USE mu_status mu_gate_revoke(mu_gate *gate, const char *id);
 MU_MUST_USE mu_status mu_gate_learn(mu_gate *gate, const mu_pb_revocations *revocations);
 bool mu_gate_is_revoked(mu_gate *gate, const char *id);
+
+/* Sorted, and only for the thread that revokes. */
 const mu_strings *mu_gate_revocations(const mu_gate *gate);
 
 /* For other threads: brings `copy` up to date. */

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "trust/base64.h"
 #include "trust/credentials.h"
 #include "trust/crypto.h"
 
@@ -104,8 +105,8 @@ static mu_status encode(const mu_pb_token *token, char **out) {
                         "a token takes at most %d bytes, and cannot hold this many addresses and "
                         "CA certificates",
                         MU_MAX_TOKEN_BYTES);
-    char text[MU_MAX_TOKEN_BYTES];
-    EVP_EncodeBlock((uint8_t *)text, packed, (int)protobuf_c_message_pack(&token->base, packed));
+    MU_SCOPED(mu_free_drop) char *text = NULL;
+    MU_TRY(mu_base64_encode(packed, protobuf_c_message_pack(&token->base, packed), &text));
     replace_all(text, '+', '-');
     replace_all(text, '/', '_');
     return mu_text_format(out, MU_TOKEN_PREFIX "%.*s", (int)strcspn(text, "="), text);

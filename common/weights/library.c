@@ -95,8 +95,6 @@ static mu_status read_range(const mu_checkpoint *checkpoint, const mu_pb_read_ex
                     wish->size, wish->offset);
 }
 
-/* The cause stays here: it may name other checkpoints' fingerprints, which are what a caller must
- * know to read them. */
 static mu_status read_volume(mu_library *library, const mu_pb_read_expert_request *wish,
                              void *out) {
     pthread_rwlock_rdlock(&library->lock);
@@ -108,6 +106,8 @@ static mu_status read_volume(mu_library *library, const mu_pb_read_expert_reques
     return status;
 }
 
+/* The cause of a failure is dropped: it may name other checkpoints' fingerprints, which are what a
+ * caller must know to read them. */
 static void search(mu_library *library, const mu_pb_read_expert_request *wish) {
     pthread_rwlock_wrlock(&library->lock);
     volume *place = find_volume(library, wish->fingerprint);

@@ -12,7 +12,7 @@
 
 typedef struct mu_library mu_library;
 
-/* Both are borrowed. */
+/* All of it is borrowed, for the life of the library. */
 typedef struct mu_library_options {
     const mu_strings *model_dirs;
     /* May be NULL. Asked for what no checkpoint here has, from any thread. */
