@@ -11,6 +11,15 @@ static uint64_t mix(uint64_t bits) {
     return bits ^ bits >> 31;
 }
 
+mu_index_key mu_index_key_of(const char *id) {
+    mu_index_key key = {1, 1};
+    for (; *id; id++) {
+        key.first = mix(key.first + key.second + (unsigned char)*id);
+        key.second ^= key.first << 1;
+    }
+    return key;
+}
+
 static mu_index_entry **bucket_of(mu_index *index, mu_index_key key) {
     if (!index->buckets)
         return &index->only_bucket;

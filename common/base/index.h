@@ -9,6 +9,9 @@ typedef struct mu_index_key {
     uint64_t first, second;
 } mu_index_key;
 
+/* A digest that stands for an id. It is not proof against whoever chooses two ids to collide. */
+mu_index_key mu_index_key_of(const char *id);
+
 /* Zeroed is in no index. */
 typedef struct mu_index_entry {
     mu_index_key key;

@@ -4,7 +4,6 @@
 
 #include <pthread.h>
 
-#include "base/clock.h"
 #include "base/memory.h"
 
 /* Holds `mutex` from here to the end of the enclosing block. */

@@ -1,9 +1,5 @@
 #include "rpc/tab.h"
 
-#include <string.h>
-
-#include "tensor/checksum.h"
-
 /* A run's 4,096 trainers may share one token, and each has up to four calls. */
 enum {
     MAX_CALLS = 20000
@@ -23,7 +19,7 @@ struct mu_tab {
 };
 
 static mu_status find_or_add(mu_index *tabs, const char *id, size_t method_count, mu_tab **out) {
-    mu_index_key key = {mu_hash_of(id, strlen(id), 0), 0};
+    mu_index_key key = mu_index_key_of(id);
     mu_index_entry *found = mu_index_find(tabs, key);
     if (found) {
         *out = MU_OWNER(found, mu_tab, entry);

@@ -127,7 +127,7 @@ static mu_status read_loan(mu_chore *chore) {
     loan *self = MU_OWNER(chore, loan, chore);
     const mu_library_options *options = &self->library->options;
     if (mu_request_is_abandoned(self->request))
-        return MU_ERROR(MU_CANCELLED, "the caller has left");
+        return MU_CALLER_HAS_LEFT;
     MU_TRY(MU_NEW_ARRAY(self->data, self->wish->size));
     mu_status status = read_volume(self->library, self->wish, self->data);
     if (status.code != MU_NOT_FOUND && status.code != MU_DATA_LOSS)

@@ -16,15 +16,14 @@ void mu_ledger_clear(mu_ledger *ledger) {
     for (size_t i = 0; i < ledger->stake_count; i++)
         free(ledger->stakes[i]);
     free(ledger->stakes);
+    mu_index_clear(&ledger->by_worker);
     free(ledger->traffic);
     free(ledger->reported);
 }
 
 mu_stake *mu_ledger_find(const mu_ledger *ledger, const char *worker_id) {
-    for (size_t i = 0; i < ledger->stake_count; i++)
-        if (mu_text_equal(ledger->stakes[i]->worker_id, worker_id))
-            return ledger->stakes[i];
-    return NULL;
+    mu_index_entry *found = mu_index_find(&ledger->by_worker, mu_index_key_of(worker_id));
+    return found ? MU_OWNER(found, mu_stake, entry) : NULL;
 }
 
 bool mu_ledger_is_recovering(const mu_ledger *ledger) {
@@ -41,6 +40,7 @@ mu_status mu_ledger_provide(mu_ledger *ledger, const char *worker_id, mu_stake *
     MU_TRY(mu_allocated(*out = mu_allocate(1, sizeof **out + ledger->places)));
     MU_SET_TEXT((*out)->worker_id, worker_id);
     ledger->stakes[ledger->stake_count++] = *out;
+    mu_index_add(&ledger->by_worker, &(*out)->entry, mu_index_key_of((*out)->worker_id));
     return MU_OK;
 }
 
@@ -49,6 +49,7 @@ void mu_ledger_remove(mu_ledger *ledger, mu_stake *stake) {
     while (*at != stake)
         at++;
     memmove(at, at + 1, (size_t)(ledger->stakes + --ledger->stake_count - at) * sizeof *at);
+    mu_index_remove(&ledger->by_worker, &stake->entry);
     free(stake);
 }
 

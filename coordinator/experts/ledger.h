@@ -7,6 +7,7 @@
 
 #include "base/address.h"
 #include "base/clock.h"
+#include "base/index.h"
 #include "coordinator/experts/placement.h"
 #include "rpc/control.h"
 #include "tensor/manifest.h"
@@ -28,6 +29,7 @@ typedef struct mu_stake_sums {
 /* One worker's part in the model, which may be none. */
 typedef struct mu_stake {
     char worker_id[MU_ID_SIZE];
+    mu_index_entry entry;
     mu_address_text address;
     mu_attendance attendance;
     mu_time excused_until; /* if it is not serving, its copies stay its own till then */
@@ -47,6 +49,7 @@ typedef struct mu_ledger {
     uint32_t replicas;
     mu_stake **stakes;
     size_t stake_count, stake_capacity;
+    mu_index by_worker; /* since each heartbeat looks one up */
     float *traffic;
     float *reported; /* not in the traffic yet */
 

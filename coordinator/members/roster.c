@@ -1,9 +1,6 @@
 #include "coordinator/members/roster.h"
 
-#include <string.h>
-
 #include "base/text.h"
-#include "tensor/checksum.h"
 
 /* For a worker that does not say its speed. */
 #define USUAL_CORE_SPEED (8 * MU_GIB)
@@ -41,12 +38,8 @@ void mu_roster_close(mu_roster *roster) {
     free(roster);
 }
 
-static mu_index_key key_of(const char *id) {
-    return (mu_index_key){mu_hash_of(id, strlen(id), 0), mu_hash_of(id, strlen(id), 1)};
-}
-
 mu_roster_entry *mu_roster_find(const mu_roster *roster, const char *id) {
-    mu_index_entry *found = mu_index_find(&roster->index, key_of(id));
+    mu_index_entry *found = mu_index_find(&roster->index, mu_index_key_of(id));
     return found ? MU_OWNER(found, mu_roster_entry, by_id) : NULL;
 }
 
@@ -66,7 +59,7 @@ mu_status mu_roster_record_hello(mu_roster *roster, const char *id,
         MU_TRY(MU_NEW(worker));
         MU_SET_TEXT(worker->id, id);
         mu_list_append(&roster->entries, &worker->link);
-        mu_index_add(&roster->index, &worker->by_id, key_of(worker->id));
+        mu_index_add(&roster->index, &worker->by_id, mu_index_key_of(worker->id));
     }
     mu_pb_drop(&worker->hello);
     worker->hello = MU_TAKE(copy);
