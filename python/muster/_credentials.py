@@ -108,12 +108,31 @@ def from_token(source: StrPath) -> Credentials:
     return Credentials(ca.encode(), addresses, token=text)
 
 
+def _flush_folder(folder: Path) -> None:
+    if hasattr(os, "O_DIRECTORY"):  # Windows cannot open one
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def _finish_saving(folder: Path) -> None:
-    """A staged certificate is left by a login that was cut short after it had written all."""
-    if os.path.exists(folder / "cert.pem.staged"):
-        for name in ("address", "ca.pem", "key.pem", "cert.pem"):
-            with contextlib.suppress(OSError):
-                os.replace(folder / f"{name}.staged", folder / name)
+    """As common/trust/credentials.c does. A staged certificate shows that a login was cut short
+    after it had staged every file, so it moves only once the others are in place on the disk."""
+    if not os.path.exists(folder / "cert.pem.staged"):
+        return
+    try:
+        _flush_folder(folder)
+        for names in (("address", "ca.pem", "key.pem"), ("cert.pem",)):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):  # it has been moved already
+                    os.replace(folder / f"{name}.staged", folder / name)
+            _flush_folder(folder)
+    except OSError as error:
+        raise UnauthenticatedError(
+            f"cannot finish the login that was cut short in {folder}: {error.strerror}"
+        ) from None
 
 
 def from_folder(source: StrPath) -> Credentials:
@@ -154,20 +173,20 @@ def own_scope(credentials: Credentials) -> Scope:
     return Scope()
 
 
-def _variable(name: str) -> str:
+def read_variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
 def _from_environment() -> Credentials:
-    if token := _variable("MUSTER_TOKEN"):
+    if token := read_variable("MUSTER_TOKEN"):
         return from_token(token)
-    if folder := _variable("MUSTER_CREDENTIALS"):
+    if folder := read_variable("MUSTER_CREDENTIALS"):
         return from_folder(folder)
     for variable, default, name in (
         ("XDG_CONFIG_HOME", "~/.config", "login"),
         ("XDG_STATE_HOME", "~/.local/state", "admin"),
     ):
-        path = os.path.join(_variable(variable) or os.path.expanduser(default), "muster", name)
+        path = os.path.join(read_variable(variable) or os.path.expanduser(default), "muster", name)
         if os.path.exists(os.path.join(path, "cert.pem")):
             return from_folder(path)
     if os.path.exists(os.path.join(_SERVICE_ADMIN, "cert.pem")):
@@ -188,5 +207,5 @@ def find(
         found = from_folder(folder)
     else:
         found = _from_environment()
-    chosen = _parse_addresses(address or _variable("MUSTER_ADDRESS"))
+    chosen = _parse_addresses(address or read_variable("MUSTER_ADDRESS"))
     return replace(found, addresses=chosen or found.addresses or (f"127.0.0.1:{COORDINATOR_PORT}",))

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes
 
-from muster._credentials import parse_address
+from muster._credentials import parse_address, read_variable
 from muster._errors import InvalidArgumentError, UnavailableError
 
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
@@ -33,7 +33,7 @@ def _choose_variable(choices: tuple[str, ...]) -> str | None:
     """The first that has a value. As in gRPC, an empty one in lower case ends the search."""
     for lower in choices:
         for variable in (lower, lower.upper()):
-            if os.environ.get(variable, "").strip():
+            if read_variable(variable):
                 return variable
         if lower in os.environ:
             break
@@ -103,7 +103,7 @@ def read() -> Proxy | None:
     variable = _choose_variable(_PROXY_VARIABLES)
     if variable is None:
         return None
-    url = _URL.fullmatch(os.environ[variable].strip())
+    url = _URL.fullmatch(read_variable(variable))
     assert url  # every part is optional
     if url["scheme"] is not None and url["scheme"].lower() != "http":
         cause = "only an http:// proxy is supported"

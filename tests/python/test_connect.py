@@ -177,9 +177,30 @@ def test_an_error_carries_the_servers_code_and_message(cluster):
         assert "absent" in error.message
 
 
-def test_a_login_that_was_cut_short_is_finished(credentials):
+@pytest.fixture
+def cut_short(credentials):
+    """A folder whose login stopped before it moved its key and its certificate into place."""
     for name in ("key.pem", "cert.pem"):
         (credentials / name).rename(credentials / f"{name}.staged")
         (credentials / name).write_text("the last login's")
-    assert is_admin(credentials=credentials)
-    assert not list(credentials.glob("*.staged"))
+    return credentials
+
+
+def test_a_login_that_was_cut_short_is_finished_and_each_stage_flushed(cut_short, monkeypatch):
+    def note_staged(descriptor):
+        assert os.path.samestat(os.fstat(descriptor), cut_short.stat())
+        flushes.append(sorted(path.stem for path in cut_short.glob("*.staged")))
+
+    flushes = []
+    monkeypatch.setattr(os, "fsync", note_staged)
+    assert is_admin(credentials=cut_short)
+    assert flushes == [["cert.pem", "key.pem"], ["cert.pem"], []]
+
+
+def test_a_login_that_cannot_be_finished_now_can_be_later(cut_short):
+    (cut_short / "key.pem").unlink()
+    (cut_short / "key.pem").mkdir()
+    with pytest.raises(muster.UnauthenticatedError, match=r"cannot finish .* Is a directory"):
+        muster.connect(credentials=cut_short)
+    (cut_short / "key.pem").rmdir()
+    assert is_admin(credentials=cut_short)

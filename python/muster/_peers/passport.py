@@ -2,7 +2,6 @@
 
 import contextlib
 import ipaddress
-import os
 import socket
 import threading
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from muster._channel import Channel
-from muster._credentials import Credentials
+from muster._credentials import Credentials, read_variable
 from muster._errors import (
     InvalidArgumentError,
     MusterError,
@@ -79,7 +78,7 @@ class Passport:
         self._find_home()
 
     def _find_home(self) -> None:
-        chosen = os.environ.get(_HOME_VARIABLE, "").strip()
+        chosen = read_variable(_HOME_VARIABLE)
         try:
             place = urlsplit(f"//{chosen}")
             host, self.port = place.hostname, place.port or 0

@@ -1,6 +1,5 @@
 """How ranks find each other: through torch's store, or where there is none, the coordinator."""
 
-import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
@@ -12,15 +11,12 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
 from muster._cluster import connect
+from muster._credentials import read_variable
 from muster.torch._work import torch_errors
 
 _POLL_SECONDS = 0.01
 
 Handler = Callable[..., Iterator[tuple[Store, int, int]]]
-
-
-def _variable(name: str) -> str:
-    return os.environ.get(name, "").strip()
 
 
 class _NoStore(Store):
@@ -43,14 +39,14 @@ _NO_STORE = _NoStore()  # torch's C++ does not keep the Python half of it alive
 def take_named_job() -> str:
     """The job that the user chose for this init_process_group, if any."""
     job, _NO_STORE.job = _NO_STORE.job, ""
-    return job or _variable("MUSTER_JOB")
+    return job or read_variable("MUSTER_JOB")
 
 
 def _find_rank(query: dict[str, list[str]]) -> int | None:
     if "rank" in query:
         return int(query["rank"][0])
     for name in ("MUSTER_RANK", "RANK"):
-        if text := _variable(name):
+        if text := read_variable(name):
             if not text.isdecimal():
                 raise ValueError(f"{name} must be a rank, not {text!r}")
             return int(text)
@@ -61,7 +57,7 @@ def through_coordinator(url: str, **options: Any) -> Iterator[tuple[Store, int, 
     """Handles muster://JOB, to which torch adds the rank and world size that it was given."""
     address = urlsplit(url)
     query = parse_qs(address.query)
-    job = unquote(address.netloc) or _variable("MUSTER_JOB")
+    job = unquote(address.netloc) or read_variable("MUSTER_JOB")
     if not job:
         raise ValueError("name a job: set MUSTER_JOB, or give init_method='muster://JOB'")
     rank = _find_rank(query)
@@ -75,7 +71,7 @@ def or_through_coordinator(usual: Handler) -> Handler:
     """A handler for env:// that steps in only where `usual` would fail for want of MASTER_ADDR."""
 
     def handle(url: str, **options: Any) -> Iterator[tuple[Store, int, int]]:
-        alone = _variable("MUSTER_JOB") and not _variable("MASTER_ADDR")
+        alone = read_variable("MUSTER_JOB") and not read_variable("MASTER_ADDR")
         return (through_coordinator if alone else usual)(url, **options)
 
     return handle
