@@ -1,7 +1,6 @@
 """A verified TLS channel to one peer, whose failures are put in a user's terms."""
 
 import itertools
-import math
 import os
 import queue
 import re
@@ -17,7 +16,6 @@ from muster._credentials import Credentials
 from muster._errors import (
     DeadlineExceededError,
     FailedPreconditionError,
-    InvalidArgumentError,
     MusterError,
     UnauthenticatedError,
     UnavailableError,
@@ -33,7 +31,6 @@ _HEAD_START = 0.25
 _HEALTH_CHECK = "grpc.health.v1.Health/Check"
 _WAKING_TRIES = 3
 _WAKING_INTERVAL = 0.1
-_LONGEST_TIMEOUT = 30 * 86400.0  # fits ExecRequest.timeout_ms
 
 KEEPALIVE_OPTIONS = (
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
@@ -98,12 +95,6 @@ def check_process(opener: int) -> None:
             "a connection does not survive fork(): start processes with the 'spawn' method, "
             "and connect in each"
         )
-
-
-def check_timeout(timeout: float) -> float:
-    if not isinstance(timeout, int | float) or math.isnan(timeout) or timeout <= 0:
-        raise InvalidArgumentError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    return min(timeout, _LONGEST_TIMEOUT)
 
 
 class Channel:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from muster import _arrays, _credentials, _wire
-from muster._channel import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Channel, check_timeout
+from muster._channel import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Channel
+from muster._checks import MAX_INDEX, check_index, check_name, check_seconds, check_timeout
 from muster._communicator import Communicator
 from muster._credentials import StrPath
 from muster._errors import InvalidArgumentError, NotFoundError, UnavailableError
-from muster._exec import Request, check_index
+from muster._exec import Request
 from muster._renewal import dial_and_renew
 from muster._stream import Connection
 from muster._training import layout
@@ -40,12 +41,6 @@ def remote_path(path: StrPath) -> str:
     return os.path.abspath(local) if os.path.exists(local) else os.fspath(path)
 
 
-def _check_name(job: str) -> str:
-    if not isinstance(job, str):
-        raise InvalidArgumentError(f"a job's name must be a string, not {job!r}")
-    return job
-
-
 def _scope(rank: int | None, **names: str | None) -> dict[str, Any] | None:
     given = [(kind, name) for kind, name in names.items() if name is not None]
     if len(given) > 1:
@@ -57,10 +52,8 @@ def _scope(rank: int | None, **names: str | None) -> dict[str, Any] | None:
     if not given:
         return None
     kind, name = given[0]
-    if not isinstance(name, str):
-        raise InvalidArgumentError(f"a {kind}'s name must be a string, not {name!r}")
     rank = None if rank is None else check_index(rank, "rank")
-    return {"kind": f"SCOPE_KIND_{kind.upper()}", "name": name, "rank": rank}
+    return {"kind": f"SCOPE_KIND_{kind.upper()}", "name": check_name(name, kind), "rank": rank}
 
 
 def _wish(
@@ -68,6 +61,7 @@ def _wish(
 ) -> dict[str, Any]:
     if replicas is not None and check_index(replicas, "replicas") == 0:
         raise InvalidArgumentError("replicas must be at least 1")
+    name = None if name is None else check_name(name, "model")
     bits = None if quantize is None else check_index(quantize, "quantize")
     return {"path": path, "name": name, "replicas": replicas, "quantize": bits}
 
@@ -75,9 +69,7 @@ def _wish(
 def _trainer_name(name: str | None) -> str:
     if name is None:
         return f"{socket.gethostname()[:_HOST_NAME_LENGTH]}-{secrets.token_hex(3)}"
-    if not isinstance(name, str):
-        raise InvalidArgumentError(f"a trainer's name must be a string, not {name!r}")
-    return name
+    return check_name(name, "trainer")
 
 
 class Model:
@@ -232,18 +224,18 @@ class Cluster:
 
     def drain_worker(self, worker_id: str, *, timeout: float = LOAD_TIMEOUT) -> None:
         """Moves a worker's experts to the others, and returns when it has none."""
-        for _ in self._follow("DrainWorker", timeout, id=worker_id):
+        for _ in self._follow("DrainWorker", timeout, id=check_name(worker_id, "worker")):
             pass
 
     def model(self, name: str) -> Model:
         """A model that is loaded already."""
-        return self._model(self._call("GetModel", name=name))
+        return self._model(self._call("GetModel", name=check_name(name, "model")))
 
     def models(self) -> list[Model]:
         return [self._model(message) for message in self._call("ListModels").models]
 
     def unload_model(self, name: str) -> None:
-        self._call("UnloadModel", name=name)
+        self._call("UnloadModel", name=check_name(name, "model"))
 
     def create_job(
         self,
@@ -263,14 +255,15 @@ class Cluster:
         protocol, which with `plaintext` has no TLS and admits anyone. With `expiry`, the job
         deletes itself once it has had no run for that many seconds.
         """
+        idle = 0 if expiry is None else check_seconds(expiry, "expiry", MAX_INDEX)
         settings = {
-            "name": _check_name(name),
+            "name": check_name(name, "job"),
             "world_size": check_index(world_size, "world_size"),
             "timeout_seconds": 0 if timeout is None else math.ceil(check_timeout(timeout)),
             "spread": bool(spread),
             "xgboost": xgboost,
             "plaintext": bool(plaintext),
-            "expiry_seconds": 0 if expiry is None else math.ceil(check_timeout(expiry)),
+            "expiry_seconds": math.ceil(idle),
         }
         return _wire.to_dict(self._call("CreateJob", settings=settings))
 
@@ -279,7 +272,7 @@ class Cluster:
         return [_wire.to_dict(job) for job in self._call("ListJobs").jobs]
 
     def delete_job(self, name: str) -> None:
-        self._call("DeleteJob", name=_check_name(name))
+        self._call("DeleteJob", name=check_name(name, "job"))
 
     def communicator(self, job: str, rank: int | None = None) -> Communicator:
         """Joins `job` on a connection of its own, without waiting for the other ranks. `rank`
@@ -287,7 +280,7 @@ class Cluster:
         rank = self._own_rank if rank is None else check_index(rank, "rank")
         if rank is None:
             raise InvalidArgumentError("give a rank, as the credential is not confined to one")
-        job = _check_name(job)
+        job = check_name(job, "job")
         return Communicator(self._connection.channel.beside(), job, rank, self._timeout)
 
     def create_run(
@@ -350,7 +343,9 @@ class Cluster:
             "tensors": [spec.to_wire() for spec in specs],
             "shard": None if shard is None else check_index(shard, "shard"),
         }
-        seat = Seat(self._connection.channel, wish, self._timeout, check_timeout(patience))
+        seat = Seat(
+            self._connection.channel, wish, self._timeout, check_seconds(patience, "patience")
+        )
         try:
             return Trainer(seat, name, weights, compression, topk_ratio, error_feedback)
         except BaseException:
@@ -371,8 +366,8 @@ class Cluster:
         one `job` or `run` and perhaps one `rank` of it, which in a run is a shard."""
         if role not in ("admin", "worker", "client"):
             raise InvalidArgumentError(f"role must be admin, worker or client, not {role!r}")
-        if not 0 < lifetime < 2**63:
-            raise InvalidArgumentError(f"lifetime must be a positive number, not {lifetime!r}")
+        if (lifetime := check_seconds(lifetime, "lifetime", 2**63)) == 2**63:
+            raise InvalidArgumentError("lifetime must be under 2**63 seconds")
         reply = self._call(
             "CreateToken",
             role=f"ROLE_{role.upper()}",

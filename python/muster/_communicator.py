@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from muster import _parts, _wire
-from muster._channel import Channel, check_timeout
+from muster._channel import Channel
+from muster._checks import check_index, check_timeout
 from muster._errors import (
     InvalidArgumentError,
     MusterError,
@@ -18,7 +19,6 @@ from muster._errors import (
     describe_failure,
     error_for,
 )
-from muster._exec import check_index
 from muster._futures import AwaitableFuture
 from muster._operand import Operand, bytes_of
 from muster._parts import Bytes, Call

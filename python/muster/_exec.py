@@ -1,6 +1,5 @@
 """One Exec: the caller's arguments checked and serialized, and the reply read."""
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,26 +7,16 @@ from grpc import StatusCode
 from numpy.typing import NDArray
 
 from muster import _arrays, _wire
+from muster._checks import check_index
 from muster._errors import InvalidArgumentError, ResourceExhaustedError, error_for
 
 MAX_TENSOR_BYTES = 512 << 20
 MAX_PAIRS = 4 << 20
-_MAX_INDEX = 2**32 - 1
 
 _ExecRequest = _wire.message("ExecRequest")
 _Tensor = _wire.message("Tensor")
 _FIELDS = {field.name: field.number for field in _ExecRequest.DESCRIPTOR.fields}
 _DATA_FIELD = _Tensor.DESCRIPTOR.fields_by_name["data"].number
-
-
-def check_index(value: Any, what: str) -> int:
-    try:
-        index = operator.index(value)
-    except TypeError:
-        raise InvalidArgumentError(f"{what} must be an integer, not {value!r}") from None
-    if not 0 <= index <= _MAX_INDEX:
-        raise InvalidArgumentError(f"{what} {index} is out of range")
-    return index
 
 
 class Pairs(NamedTuple):

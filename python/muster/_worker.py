@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from muster import _arrays, _credentials, _wire
-from muster._channel import DEFAULT_TIMEOUT, check_timeout, dial
+from muster._channel import DEFAULT_TIMEOUT, dial
+from muster._checks import check_index, check_timeout
 from muster._cluster import LOAD_TIMEOUT, remote_path
 from muster._credentials import StrPath
 from muster._errors import FailedPreconditionError, InvalidArgumentError
-from muster._exec import Request, check_index
+from muster._exec import Request
 from muster._stream import Connection, Pending
 
 WORKER_PORT = 7101

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from muster import _wire
-from muster._channel import DEFAULT_TIMEOUT, check_timeout
+from muster._channel import DEFAULT_TIMEOUT
+from muster._checks import check_timeout
 from muster._credentials import StrPath
 from muster._errors import (
     DeadlineExceededError,

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from muster._channel import DEFAULT_TIMEOUT, Channel, check_timeout
+from muster._channel import DEFAULT_TIMEOUT, Channel
+from muster._checks import check_timeout
 from muster._errors import UnavailableError
 from muster._groups import terms
 

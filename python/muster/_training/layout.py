@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from muster import _arrays, _wire
+from muster._checks import check_name
 from muster._errors import InvalidArgumentError
 
 PART_BYTES = 1 << 20
@@ -50,8 +51,7 @@ class Spec:
 
     @classmethod
     def of(cls, name: str, value: Any, buffer: bool = False) -> "Spec":
-        if not isinstance(name, str):
-            raise InvalidArgumentError(f"a tensor's name must be a string, not {name!r}")
+        check_name(name, "tensor")
         dtype = _type_of(value, f"tensor {name!r}")
         is_float = dtype.startswith(("F", "BF"))
         return cls(name, dtype, tuple(np.shape(value)), buffer or not is_float)

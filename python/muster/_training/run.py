@@ -6,17 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from muster import _wire
-from muster._channel import check_timeout
+from muster._checks import LONGEST_TIMEOUT, check_index, check_timeout
 from muster._credentials import StrPath
 from muster._errors import DeadlineExceededError, FailedPreconditionError, InvalidArgumentError
-from muster._exec import check_index
 from muster._training import config
 
 # Makes a call of the coordinator's, such as call("ListRuns", name="r"), and takes a `timeout`.
 Call = Callable[..., Any]
 
 DISK_TIMEOUT = 3600.0
-_WAIT_TIMEOUT = 30 * 86400.0
 _FIRST_POLL, _LONGEST_POLL = 0.005, 0.5
 
 # On the wire their zero means the default, which nobody who writes 0 expects.
@@ -101,7 +99,7 @@ class Run:
         """Its checkpoints go with it, unless it was given a `checkpoint_dir`."""
         self._call("DeleteRun", timeout=DISK_TIMEOUT, name=self.name)
 
-    def wait(self, step: int | None = None, *, timeout: float = _WAIT_TIMEOUT) -> dict[str, Any]:
+    def wait(self, step: int | None = None, *, timeout: float = LONGEST_TIMEOUT) -> dict[str, Any]:
         """Returns when the run is finished, or has reached `step`. Raises if it fails, or if its
         last checkpoint does."""
         step = None if step is None else check_index(step, "step")

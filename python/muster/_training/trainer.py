@@ -12,9 +12,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from muster import _wire
-from muster._channel import check_timeout
-from muster._errors import AbortedError, FailedPreconditionError, InvalidArgumentError
-from muster._exec import check_index
+from muster._checks import check_index, check_number, check_timeout
+from muster._errors import AbortedError, FailedPreconditionError
 from muster._training.compression import Compressor
 from muster._training.config import Scalar
 from muster._training.layout import Bytes, Layout, Spec, cut
@@ -62,13 +61,6 @@ def _read_assignment(message: Any, weights: dict[str, NDArray[Any]]) -> Assignme
         config=_read_config(message.config),
         evaluation_config=_read_config(message.evaluation_config),
     )
-
-
-def check_number(value: Any, what: str) -> float:
-    try:
-        return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
-        raise InvalidArgumentError(f"{what} must be one number, not {value!r}") from None
 
 
 def _report(samples: int, loss: float, metrics: Mapping[str, float] | None) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from muster._checks import check_index, check_number
 from muster._cluster import Cluster, connect
 from muster._errors import FailedPreconditionError, InvalidArgumentError
-from muster._exec import check_index
 from muster._training.config import Scalar
 from muster._training.seat import log
-from muster._training.trainer import PULL_TIMEOUT, check_number
+from muster._training.trainer import PULL_TIMEOUT
 from muster.torch._batches import Collate, Draw, fetch, population
 from muster.torch._model import GradientSum, SharedModel
 
