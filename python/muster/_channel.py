@@ -89,14 +89,6 @@ def _cause_of(details: str, proxied: bool) -> str:
     return details
 
 
-def check_process(opener: int) -> None:
-    if os.getpid() != opener:
-        raise FailedPreconditionError(
-            "a connection does not survive fork(): start processes with the 'spawn' method, "
-            "and connect in each"
-        )
-
-
 class Channel:
     """Safe from any thread. `role` is "coordinator", "worker" or "peer": the other end is verified
     by the name that goes with it, wherever it is. With `worker_id`, only that one will do."""
@@ -129,19 +121,34 @@ class Channel:
         self._credentials = credentials
         self._proxy = proxy
         self.patient = False  # `wake` waits for a peer that is away
+        self._process = os.getpid()
         self._used = False
         self._closed = False
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened it, and to which it belongs."""
+        return os.getpid() != self._process
+
+    def check_process(self) -> None:
+        if self.is_inherited:
+            raise FailedPreconditionError(
+                "a connection does not survive fork(): start processes with the 'spawn' method, "
+                "and connect in each"
+            )
 
     def beside(self, address: str | None = None, worker_id: str | None = None) -> "Channel":
         """A new connection to a worker, or else to the coordinator, through this one's proxy if it
         has one and `address` is not exempt. `address` defaults to this channel's."""
+        self.check_process()
         role = "worker" if worker_id else "coordinator"
         proxy = None if self._proxy and address and _proxy.exempts(address) else self._proxy
         return Channel(self._credentials, address or self.address, role, worker_id, proxy)
 
     def close(self) -> None:
-        self._closed = True
-        self.core.close()
+        if not self.is_inherited:  # gRPC would wait for threads that only the parent has
+            self._closed = True
+            self.core.close()
 
     def start(self, name: str, request: Any, timeout: float | None, kind: str) -> Any:
         """gRPC's own object for a call. `request` is a dict of fields, or for a stream an iterator
@@ -208,6 +215,12 @@ class Channel:
 
     def closed_error(self) -> MusterError:
         return error_for(StatusCode.CANCELLED, f"the connection to {self.peer} has been closed")
+
+    def ended_error(self) -> MusterError:
+        return UnavailableError(f"{self.peer} ended the stream")
+
+    def bad_reply_error(self, problem: object) -> MusterError:
+        return error_for(StatusCode.INTERNAL, f"{self.peer} sent a bad reply: {problem}")
 
     def late_error(self, waited: float) -> MusterError:
         return DeadlineExceededError(f"{self.peer} did not answer within {waited:g} s")

@@ -1,6 +1,7 @@
 """Collectives and tagged messages on numpy arrays and torch tensors."""
 
 import concurrent.futures
+import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -16,8 +17,8 @@ from muster._errors import (
     InvalidArgumentError,
     MusterError,
     ResourceExhaustedError,
+    anew,
     describe_failure,
-    error_for,
 )
 from muster._futures import AwaitableFuture
 from muster._operand import Operand, bytes_of
@@ -219,7 +220,7 @@ class Communicator:
         """Not before it is needed, since it listens on a port."""
         with self._opening:
             if self._closed and (failure := self.failure):
-                raise error_for(failure.code, failure.message)
+                raise anew(failure)
             if not self._messenger:
                 from muster._peers.messenger import Messenger
 
@@ -295,18 +296,7 @@ class Communicator:
     def _start(self, call: Call, finish: Callable[[], Result]) -> AwaitableFuture[Result]:
         future: AwaitableFuture[Result] = AwaitableFuture()
         future.set_running_or_notify_cancel()  # the other ranks count on it
-
-        def settle(failure: MusterError | None) -> None:
-            try:
-                if failure is not None:
-                    raise failure
-                result = finish()
-            except Exception as error:
-                future.set_exception(error)
-            else:
-                future.set_result(result)
-
-        self._session.start(call, settle)
+        self._session.start(call, functools.partial(future.settle, finish))
         self._track(future)
         return future
 

@@ -1,5 +1,6 @@
 """Every failure is a gRPC status code and a message that names the cause."""
 
+import copy
 import sys
 
 from grpc import StatusCode
@@ -92,6 +93,11 @@ def error_for(code: StatusCode | int, message: str) -> MusterError:
     error = _CLASSES.get(code, MusterError)(message)
     error.code = code
     return error
+
+
+def anew(error: MusterError) -> MusterError:
+    """A failure that is kept and raised many times needs a traceback of its own for each."""
+    return copy.copy(error)
 
 
 def current_error() -> BaseException | None:

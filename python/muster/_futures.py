@@ -1,8 +1,10 @@
 """Futures for threads and for asyncio alike."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
+
+from muster._errors import MusterError, anew
 
 T = TypeVar("T")
 
@@ -12,3 +14,14 @@ class AwaitableFuture(Future[T]):
         import asyncio
 
         return asyncio.wrap_future(self).__await__()
+
+    def settle(self, finish: Callable[[], T], failure: MusterError | None) -> None:
+        """With `failure`, or else with what `finish` returns or raises."""
+        try:
+            if failure is not None:
+                raise anew(failure)
+            result = finish()
+        except Exception as error:
+            self.set_exception(error)
+        else:
+            self.set_result(result)

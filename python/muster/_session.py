@@ -1,7 +1,6 @@
 """One rank's streams to the servers of its session, which are opened again after they break."""
 
 import atexit
-import os
 import queue
 import random
 import secrets
@@ -16,8 +15,8 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 
 from muster import _wire
-from muster._channel import Channel, check_process
-from muster._errors import MusterError, UnavailableError, error_for
+from muster._channel import Channel
+from muster._errors import MusterError, UnavailableError, anew, error_for
 from muster._parts import COORDINATOR, Call, Part, Schedule
 
 _DEFAULT_JOB_TIMEOUT = 300
@@ -68,7 +67,6 @@ class Session:
         self._job: str = terms.settings.name
         self._rank = rank
         self._client = secrets.randbelow(2**64 - 1) + 1
-        self._process = os.getpid()
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._ended = threading.Event()
         self._abandoned = False
@@ -88,10 +86,10 @@ class Session:
 
     def start(self, call: Call, settle: Settle) -> None:
         """Never waits for a peer."""
-        check_process(self._process)
+        self._coordinator.check_process()
         with self._lock:
             if self.failure is not None:
-                raise error_for(self.failure.code, self.failure.message)
+                raise anew(self.failure)
             if not self._calls:
                 self._silent_since = time.monotonic()
             self._calls[call] = settle
@@ -101,7 +99,7 @@ class Session:
     def close(self, reason: str = "", patience: float = 2 * _LEAVING_SECONDS) -> None:
         """The other ranks are told a `reason` as a failure. After `patience` seconds the links are
         left to close on their own."""
-        if os.getpid() != self._process:
+        if self._coordinator.is_inherited:
             return  # the rank is the parent's
         message = f"the communicator of job {self._job!r} has been closed"
         self._end(
@@ -133,7 +131,7 @@ class Session:
                     link.outbox.put(None)
         self._alarm.put(None)
         for settle in calls.values():
-            settle(error_for(failure.code, failure.message))
+            settle(failure)
 
     def _send_released(self) -> None:
         for part in self._schedule.release():
@@ -208,7 +206,7 @@ class Session:
             return channel.explain(error, 0)
         except ValueError:  # gRPC's word for a closed channel
             return channel.closed_error()
-        return UnavailableError(f"{channel.peer} ended the stream")
+        return channel.ended_error()
 
     def _requests(self, link: _Link, outbox: _Outbox) -> Iterator[bytes]:
         while (item := outbox.get()) is not None:
@@ -256,8 +254,7 @@ class Session:
         except MusterError as error:
             self._fail(error)
         except (ValueError, DecodeError) as error:
-            problem = f"{link.channel.peer} sent a bad reply: {error}"
-            self._fail(error_for(StatusCode.INTERNAL, problem))
+            self._fail(link.channel.bad_reply_error(error))
         else:
             if settle is not None:
                 settle(None)

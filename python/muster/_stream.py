@@ -2,7 +2,6 @@
 
 import atexit
 import itertools
-import os
 import queue
 import threading
 import time
@@ -11,11 +10,12 @@ from typing import Any
 
 import grpc
 
-from muster._channel import Channel, check_process
+from muster._channel import Channel
 from muster._errors import (
     DeadlineExceededError,
     MusterError,
     UnavailableError,
+    anew,
     error_for,
 )
 from muster._exec import Request, serialize_cancel
@@ -104,9 +104,7 @@ class _Stream:
 
     def late_error(self, waited: float) -> MusterError:
         absence = self._absence
-        return (
-            error_for(absence.code, absence.message) if absence else self.channel.late_error(waited)
-        )
+        return anew(absence) if absence else self.channel.late_error(waited)
 
     def finish(self) -> None:
         """Says that no more requests will come. Takes no lock, as the collector may call it."""
@@ -122,7 +120,7 @@ class _Stream:
                     pending.settle(reply)
         except grpc.RpcError as error:
             return self.channel.explain(error, 0)
-        return UnavailableError(f"{self.channel.peer} ended the stream")
+        return self.channel.ended_error()
 
     def _give_up(self, failure: MusterError) -> bool:
         """A connection may have died long before it was used again. Exec changes nothing, so what
@@ -157,7 +155,7 @@ class _Stream:
             failure = self._reopen() or self._hand_out_replies()
         self.finish()
         for pending in self.waiting.copy().values():
-            pending.settle(error_for(failure.code, failure.message))
+            pending.settle(anew(failure))
 
 
 class Connection:
@@ -166,7 +164,6 @@ class Connection:
     def __init__(self, channel: Channel, service: str) -> None:
         self._channel = channel
         self._method = f"{service}/ExecStream"
-        self._process = os.getpid()
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
         self._stream: _Stream | None = None
@@ -178,7 +175,7 @@ class Connection:
 
     @property
     def channel(self) -> Channel:
-        check_process(self._process)
+        self._channel.check_process()
         return self._channel
 
     def send(self, request: Request, timeout: float) -> Pending:
@@ -193,8 +190,6 @@ class Connection:
         return pending
 
     def close(self) -> None:
-        if os.getpid() != self._process:
-            return  # gRPC would wait for threads that only the parent has
         self._channel.close()
         if self._stream:
             self._stream.reader.join(_JOIN_SECONDS)

@@ -242,6 +242,11 @@ def test_a_wrong_argument_is_refused_and_the_communicator_goes_on(cluster, join)
         (lambda: alone.broadcast(ones, -1), "root -1 is out of range"),
         (lambda: cluster.communicator(alone.job), "give a rank"),
         (lambda: cluster.create_token(rank=1), "a rank needs a job"),
+        (lambda: cluster.create_job("brief", 1, expiry=0), "expiry must be a positive number"),
+        (lambda: cluster.create_token(lifetime="1d"), "lifetime must be a positive number"),
+        (lambda: cluster.delete_job(7), "a job's name must be a string, not 7"),
+        (lambda: cluster.model(7), "a model's name must be a string, not 7"),
+        (lambda: cluster.drain_worker(7), "a worker's name must be a string, not 7"),
     ):
         with pytest.raises(muster.InvalidArgumentError, match=problem):
             call()
@@ -305,9 +310,10 @@ def test_a_communicator_that_is_dropped_finishes_its_calls_and_leaves(cluster):
 
 
 def test_jobs_are_made_listed_and_deleted(cluster):
-    made = cluster.create_job("kept", 4, timeout=6.5, spread=True)
+    year = 365 * 86400
+    made = cluster.create_job("kept", 4, timeout=6.5, spread=True, expiry=year)
     assert made == entry(cluster, "kept")
-    wanted = {"world_size": 4, "timeout_seconds": 7, "spread": True}
+    wanted = {"world_size": 4, "timeout_seconds": 7, "spread": True, "expiry_seconds": year}
     assert made["settings"].items() >= wanted.items()
     with pytest.raises(muster.AlreadyExistsError, match="kept"):
         cluster.create_job("kept", 5)
@@ -388,13 +394,18 @@ def run_rank_1(script, job):
 
 def test_a_fork_is_refused_and_only_the_parent_s_exit_is_the_rank_s_leaving(cluster, join):
     script = """
+import signal
 if not os.fork():
-    try:
-        rank.barrier()
-    except muster.FailedPreconditionError:
-        rank.close()
-        os._exit(7)
-assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+    signal.alarm(20)
+    refusals = 0
+    for call in (rank.barrier, lambda: rank.send(b"", 0)):
+        try:
+            call()
+        except muster.FailedPreconditionError:
+            refusals += 1
+    rank.close()
+    os._exit(refusals)
+assert os.waitstatus_to_exitcode(os.wait()[1]) == 2
 rank.barrier()
 """
     first, _ = join(cluster, 2)

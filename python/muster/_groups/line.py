@@ -1,8 +1,6 @@
 """A group's stream to the coordinator."""
 
 import atexit
-import copy
-import os
 import pickle
 import queue
 import threading
@@ -14,8 +12,8 @@ import grpc
 from grpc import StatusCode
 
 from muster import _wire
-from muster._channel import Channel, check_process
-from muster._errors import MusterError, UnavailableError, error_for
+from muster._channel import Channel
+from muster._errors import MusterError, UnavailableError, anew, error_for
 from muster._groups import terms
 from muster._groups.calls import AwaitedCall, Call, CallFuture
 from muster._groups.echo import Echo
@@ -51,7 +49,6 @@ class Line:
 
     def __init__(self, channel: Channel, settings: Any) -> None:
         self._channel = channel
-        self._process = os.getpid()
         self._answers: queue.SimpleQueue[MusterError | None] = queue.SimpleQueue()
         self._echoes = {"output": Echo("stdout"), "errors": Echo("stderr")}
         self._callbacks = ThreadPoolExecutor(1, "muster-callbacks")
@@ -71,7 +68,7 @@ class Line:
         self._outbox.put(None)
 
     def close(self) -> None:
-        if os.getpid() != self._process:
+        if self._channel.is_inherited:
             return  # the group is the parent's
         self._end(error_for(StatusCode.CANCELLED, "the group has been shut down"))
         self._stream.cancel()
@@ -81,7 +78,7 @@ class Line:
     def change(self, **wish: Any) -> list[Mailbox]:
         """One at a time. Returns the members after it. The coordinator bounds the wait, and pings
         bound its silence."""
-        check_process(self._process)
+        self._channel.check_process()
         self._outbox.put(_Request(**wish).SerializeToString())
         try:
             failure = self._cut or self._answers.get()
@@ -89,7 +86,7 @@ class Line:
             self.close()  # no later change could tell its answer from this one's
             raise
         if failure:
-            raise copy.copy(failure)
+            raise anew(failure)
         return list(self._boxes.values())
 
     def post(self, boxes: Iterable[Mailbox], frames: memoryview) -> None:
@@ -101,11 +98,11 @@ class Line:
             self._send()
 
     def _begin(self, boxes: Sequence[Mailbox], frame: memoryview, calls: Sequence[Call]) -> None:
-        check_process(self._process)
+        self._channel.check_process()
         with self._lock:
             for box, call in zip(boxes, calls, strict=True):
                 if box.end:
-                    call.set_exception(copy.copy(box.end))
+                    call.set_exception(anew(box.end))
                 else:
                     box.letters.append((frame, True))
                     box.calls.append(call)
@@ -134,7 +131,7 @@ class Line:
             orphans = box.close(reason)
             self._send()  # to those that waited for it
         for call in orphans:
-            call.set_exception(copy.copy(reason))
+            call.set_exception(anew(reason))
 
     def _end(self, reason: MusterError) -> None:
         with self._lock:

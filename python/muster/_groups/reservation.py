@@ -1,7 +1,6 @@
 """Slots that are held for groups yet to be made."""
 
 import contextlib
-import os
 import weakref
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -10,17 +9,15 @@ import grpc
 
 from muster._channel import DEFAULT_TIMEOUT, Channel
 from muster._checks import check_timeout
-from muster._errors import UnavailableError
 from muster._groups import terms
 
 if TYPE_CHECKING:
     from muster._cluster import Cluster
 
 
-def _release(channel: Channel, call: object, process: int) -> None:
+def _release(channel: Channel, call: object) -> None:
     """It is handed `call` to keep, since gRPC cancels one that is collected."""
-    if os.getpid() == process:
-        channel.close()
+    channel.close()
 
 
 class PlacementGroup:
@@ -46,7 +43,7 @@ class PlacementGroup:
         wish.update(slots=self.num_workers, timeout_seconds=check_timeout(timeout))
         self._channel = terms.open_beside(cluster._connection.channel if cluster else None)
         call = self._channel.start("Coordinator/Reserve", wish, None, "unary_stream")
-        self._release = weakref.finalize(self, _release, self._channel, call, os.getpid())
+        self._release = weakref.finalize(self, _release, self._channel, call)
         with contextlib.ExitStack() as unless_granted:
             unless_granted.callback(self._release)
             try:
@@ -55,7 +52,7 @@ class PlacementGroup:
             except grpc.RpcError as error:
                 raise self._channel.explain(error, timeout) from None
             except StopIteration:
-                raise UnavailableError(f"{self._channel.peer} ended the reservation") from None
+                raise self._channel.ended_error() from None
             unless_granted.pop_all()
         self.id: str = reply.id
 

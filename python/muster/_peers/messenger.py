@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import os
 import threading
 import time
 import warnings
@@ -12,11 +11,12 @@ from typing import Any
 
 from grpc import StatusCode
 
-from muster._channel import Channel, check_process
+from muster._channel import Channel
 from muster._errors import (
     DeadlineExceededError,
     MusterError,
     UnauthenticatedError,
+    anew,
     current_error,
     describe_failure,
     error_for,
@@ -37,7 +37,6 @@ class Messenger:
 
     def __init__(self, channel: Channel, job: str, rank: int, circle: str, timeout: float) -> None:
         self._channel = channel
-        self._process = os.getpid()
         self._desk = Desk()
         self._inbox = Inbox(lambda source, cost: self._links[source].refund(cost))
         self._links: dict[int, Link] = {}
@@ -60,7 +59,7 @@ class Messenger:
     def _link_to(self, rank: int) -> Link:
         if rank not in self._links:
             if self._closed:
-                raise self._closed
+                raise anew(self._closed)
             self._links[rank] = Link(self._desk, self._inbox, rank)
         return self._links[rank]
 
@@ -99,13 +98,13 @@ class Messenger:
         finish: Callable[[Transfer], Any],
     ) -> AwaitableFuture[Any]:
         """A receive, or with no `mask` a send."""
-        check_process(self._process)
+        self._channel.check_process()
         timeout = timeout or self._passport.terms.timeout_seconds
         transfer = Transfer(peer, tag, buffer, timeout, time.monotonic() + timeout, finish, mask)
         transfer.future.add_done_callback(functools.partial(self._hear_cancel, transfer))
         with self._desk.locked():
             if self._closed:
-                raise error_for(self._closed.code, self._closed.message)
+                raise anew(self._closed)
             self._desk.in_flight[transfer] = None
             self._begin(transfer)
         return transfer.future
@@ -175,8 +174,8 @@ class Messenger:
     def close(self, failed: bool = False) -> None:
         """Unless this rank has `failed`, first waits up to the job's timeout for peers to take what
         was sent, and warns if one has not."""
-        if os.getpid() != self._process:
-            return
+        if self._channel.is_inherited:
+            return  # the rank is the parent's
         with self._closing:  # a second caller waits, or the process might exit under the first
             if not self._closed:
                 self._close(failed)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from muster._errors import MusterError, error_for
+from muster._errors import MusterError
 from muster._futures import AwaitableFuture
 
 
@@ -34,14 +34,7 @@ class Transfer:
         return self.running
 
     def settle(self, failure: MusterError | None) -> None:
-        try:
-            if failure:
-                raise error_for(failure.code, failure.message)  # each needs a traceback of its own
-            result = self.finish(self)
-        except Exception as error:
-            self.future.set_exception(error)
-        else:
-            self.future.set_result(result)
+        self.future.settle(lambda: self.finish(self), failure)
 
 
 class Desk:

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import logging
-import os
 import queue
 import random
 import secrets
@@ -16,8 +15,8 @@ import grpc
 from grpc import StatusCode
 
 from muster import _wire
-from muster._channel import Channel, check_process
-from muster._errors import DeadlineExceededError, MusterError, UnavailableError, error_for
+from muster._channel import Channel
+from muster._errors import DeadlineExceededError, MusterError, UnavailableError, anew, error_for
 
 if TYPE_CHECKING:
     from muster._training.transfer import Deadline
@@ -72,7 +71,6 @@ class Seat:
         self._wish = {**wish, "client": secrets.randbelow(2**64 - 1) + 1}
         self._timeout = timeout
         self._patience = patience
-        self._process = os.getpid()
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._leaving = False
 
@@ -89,7 +87,7 @@ class Seat:
         self, action: Callable[[Tenure], Result], deadline: "Deadline | None" = None
     ) -> Result:
         """Does `action`, and again whenever the seat was lost under it."""
-        check_process(self._process)
+        self._origin.check_process()
         while True:
             tenure = self._await_tenure(deadline)
             try:
@@ -114,7 +112,7 @@ class Seat:
         self._alarm.put(None)
 
     def close(self) -> None:
-        if os.getpid() != self._process:
+        if self._origin.is_inherited:
             return  # the seat is the parent's
         self.abandon()
         self._tenure.channel.close()
@@ -129,7 +127,7 @@ class Seat:
             if deadline and not is_settled:
                 raise deadline.error((self._tenure.loss or self._last_loss).message)
             if self._failure:
-                raise error_for(self._failure.code, self._failure.message)
+                raise anew(self._failure)
             return self._tenure
 
     def _keep(self) -> None:
@@ -181,7 +179,7 @@ class Seat:
         if stream.done() and stream.code() is not StatusCode.OK:
             return tenure.channel.explain(stream, 0)
         stream.cancel()
-        return tenure.loss or UnavailableError(f"{tenure.channel.peer} ended the stream")
+        return tenure.loss or tenure.channel.ended_error()
 
     def _join(self, tenure: Tenure) -> Any:
         channel = tenure.channel

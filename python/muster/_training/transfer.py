@@ -9,10 +9,9 @@ from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import grpc
-from grpc import StatusCode
 
 from muster import _wire
-from muster._errors import DeadlineExceededError, MusterError, UnavailableError, error_for
+from muster._errors import DeadlineExceededError, MusterError
 from muster._training.layout import Bytes
 from muster._training.seat import Seat, Tenure
 
@@ -67,25 +66,17 @@ class Deadline:
         return DeadlineExceededError(f"{late}: {cause}" if cause else late)
 
 
-def bad_reply(tenure: Tenure, problem: str) -> MusterError:
-    return error_for(StatusCode.INTERNAL, f"{tenure.channel.peer} sent a bad reply: {problem}")
-
-
-def _cut_short(tenure: Tenure) -> MusterError:
-    return UnavailableError(f"{tenure.channel.peer} ended the stream")
-
-
 class Pull:
     """Waits for the `assignment`, after which `read_into` takes the weights."""
 
     def __init__(self, tenure: Tenure, lineage: int, deadline: Deadline) -> None:
         fields = {"seat": tenure.terms.seat, "lineage": lineage}
         call = tenure.channel.start("Coordinator/Pull", fields, None, "unary_stream")
-        self._tenure = tenure
+        self._channel = tenure.channel
         self._replies = deadline.replies(tenure, call)
         self._first: Any = next(self._replies, None)
         if self._first is None:
-            raise _cut_short(tenure)
+            raise tenure.channel.ended_error()
         self.assignment: Any = self._first.assignment
 
     def read_into(self, parts: Sequence[Bytes]) -> None:
@@ -93,11 +84,11 @@ class Pull:
         for reply in itertools.chain([self._first], self._replies):
             data = reply.data
             if reply.part != count or count == len(parts) or len(data) != len(parts[count]):
-                raise bad_reply(self._tenure, f"part {reply.part} does not fit the model")
+                raise self._channel.bad_reply_error(f"part {reply.part} does not fit the model")
             parts[count].data[:] = data
             count += 1
         if count < len(parts):
-            raise _cut_short(self._tenure)
+            raise self._channel.ended_error()
 
     def close(self) -> None:
         self._replies.close()
@@ -136,4 +127,4 @@ class Push:
                     permits.put(True)
         finally:
             permits.put(False)
-        raise _cut_short(tenure)
+        raise tenure.channel.ended_error()

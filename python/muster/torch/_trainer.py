@@ -160,9 +160,8 @@ class Trainer:
         Returns False once the run is finished. From then on the model has the final weights.
         """
         if self.finished:
-            self._model.load(
-                self._assignment.weights, as_base=False
-            )  # a forward pass moves buffers
+            # A forward pass moves buffers.
+            self._model.load(self._assignment.weights, as_base=False)
             return False
         samples = self._check_samples(samples)
         self._tally.add(samples, loss, metrics or {})
