@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -247,6 +248,30 @@ def test_a_pull_s_deadline_says_what_is_awaited_and_stops_while_the_run_is_pause
         wait_until(lambda: run.status()["trainers"][0]["connected_ms"] > until, "time has passed")
         run.resume()
         assert pull.result().step == 0
+
+
+def test_a_step_starts_no_thread_of_the_package_s(cluster, monkeypatch):
+    def note_name(thread, start=threading.Thread.start):
+        started.append(thread.name)
+        start(thread)
+
+    started = []
+    cluster.create_run("r", ZEROS)
+    with cluster.trainer() as trainer:
+        monkeypatch.setattr(threading.Thread, "start", note_name)
+        trainer.pull()
+        assert trainer.push(ONES, 1)
+    assert not [name for name in started if name.startswith("muster")]
+
+
+def test_a_short_timeout_does_not_wait_for_the_next_heartbeat(cluster):
+    cluster.create_run("r", ZEROS, manual_start=True, heartbeat_timeout=3600)
+    with cluster.trainer() as trainer:
+        start = time.monotonic()
+        for _ in range(10):
+            with pytest.raises(muster.DeadlineExceededError, match=r"no work within 0\.01 s"):
+                trainer.pull(timeout=0.01)
+        assert time.monotonic() - start < 5
 
 
 def test_ctrl_c_interrupts_a_waiting_pull(cluster):

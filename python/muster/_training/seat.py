@@ -8,8 +8,8 @@ import random
 import secrets
 import threading
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
 
 import grpc
 from grpc import StatusCode
@@ -17,9 +17,6 @@ from grpc import StatusCode
 from muster import _wire
 from muster._channel import Channel
 from muster._errors import DeadlineExceededError, MusterError, UnavailableError, anew, error_for
-
-if TYPE_CHECKING:
-    from muster._training.transfer import Deadline
 
 Result = TypeVar("Result")
 
@@ -39,6 +36,12 @@ class Tenure:
         self.terms: Any = None  # the JoinRunReply
         self.answered_at: float | None = None  # when another call last had a reply
         self.loss: MusterError | None = None
+        self.watched: dict[Any, Deadline] = {}  # by gRPC's call
+
+    @property
+    def interval(self) -> float:
+        """The seconds between heartbeats."""
+        return float(self.terms.heartbeat_ms) / 1000
 
     def note_answer(self) -> None:
         self.answered_at = time.monotonic()
@@ -56,9 +59,44 @@ class Tenure:
         return reply
 
 
+class Deadline:
+    """Ends a call that has had no reply for `timeout` seconds. gRPC's own would also end a slow
+    transfer, and a wait for a run that is paused."""
+
+    def __init__(self, seat: "Seat", timeout: float, what: str) -> None:
+        self._seat = seat
+        self._timeout = timeout
+        self._what = what
+        self._since = time.monotonic()
+
+    def replies(self, tenure: Tenure, call: Any) -> Generator[Any, None, None]:
+        """Close it, to end the call."""
+        try:
+            self._seat.watch(tenure, call, self)
+            for reply in call:
+                tenure.note_answer()
+                self._since = time.monotonic()
+                yield reply
+        except grpc.RpcError as error:
+            if call.cancelled():
+                awaited = self._seat.awaited
+                raise self.error(awaited and f"the run awaits {awaited}") from None
+            raise tenure.channel.explain(error, 0) from None
+        finally:
+            tenure.watched.pop(call, None)
+            call.cancel()
+
+    def left(self) -> float:
+        return max(self._since, self._seat.run_paused_at) + self._timeout - time.monotonic()
+
+    def error(self, cause: str) -> MusterError:
+        late = f"{self._what} within {self._timeout:g} s"
+        return DeadlineExceededError(f"{late}: {cause}" if cause else late)
+
+
 class Seat:
     """Safe from any thread. `wish` has the fields of a JoinRunRequest, and `origin` is the channel
-    beside which each connection is made."""
+    beside which each connection is made. The thread that sends heartbeats also ends late calls."""
 
     def __init__(
         self, origin: Channel, wish: dict[str, Any], timeout: float, patience: float
@@ -84,7 +122,7 @@ class Seat:
         self._keeper.start()
 
     def attempt(
-        self, action: Callable[[Tenure], Result], deadline: "Deadline | None" = None
+        self, action: Callable[[Tenure], Result], deadline: Deadline | None = None
     ) -> Result:
         """Does `action`, and again whenever the seat was lost under it."""
         self._origin.check_process()
@@ -106,6 +144,12 @@ class Seat:
         if reply.state == _PAUSED:
             self.run_paused_at = time.monotonic()
 
+    def watch(self, tenure: Tenure, call: Any, deadline: Deadline) -> None:
+        """Cancels `call` at its deadline, unless it has left `tenure.watched` by then."""
+        tenure.watched[call] = deadline
+        if deadline.left() < tenure.interval:  # or else the next heartbeat is soon enough to look
+            self._alarm.put(None)
+
     def abandon(self) -> None:
         """Leaves soon. Takes no lock, as the collector may call it."""
         self._leaving = True
@@ -118,7 +162,7 @@ class Seat:
         self._tenure.channel.close()
         self._keeper.join(_CLOSING_SECONDS)
 
-    def _await_tenure(self, deadline: "Deadline | None") -> Tenure:
+    def _await_tenure(self, deadline: Deadline | None) -> Tenure:
         with self._changed:
             is_settled = self._changed.wait_for(
                 lambda: self._failure or (self._tenure.terms and not self._tenure.loss),
@@ -170,10 +214,7 @@ class Seat:
         except MusterError as error:
             return error
         stream.add_done_callback(lambda _: self._alarm.put(None))
-        interval = 0 if self.paused else tenure.terms.heartbeat_ms / 1000
-        while self._sleep(interval, lambda: stream.done() or tenure.loss is not None):
-            self._beat_or_lose(tenure)
-            interval = tenure.terms.heartbeat_ms / 1000
+        self._send_heartbeats(tenure, lambda: stream.done() or tenure.loss is not None)
         # A call may hear that its seat is gone before the stream says why, and that may be final.
         self._sleep(_VERDICT_SECONDS, stream.done)
         if stream.done() and stream.code() is not StatusCode.OK:
@@ -205,6 +246,22 @@ class Seat:
             self._changed.notify_all()
         return stream
 
+    def _send_heartbeats(self, tenure: Tenure, is_over: Callable[[], bool]) -> None:
+        """One also goes before a late call is ended, as the run may have paused since the last."""
+        due = time.monotonic() + (0 if self.paused else tenure.interval)
+        while not self._leaving and not is_over():
+            deadlines = tenure.watched.copy().values()
+            left = min([due - time.monotonic(), *(deadline.left() for deadline in deadlines)])
+            if left > 0:
+                self._doze(left)
+                continue
+            self._beat_or_lose(tenure)
+            due = time.monotonic() + tenure.interval
+            for call, deadline in tenure.watched.copy().items():
+                if deadline.left() <= 0:
+                    tenure.watched.pop(call, None)
+                    call.cancel()
+
     def _beat_or_lose(self, tenure: Tenure) -> None:
         answered_at = tenure.answered_at
         try:
@@ -213,15 +270,15 @@ class Seat:
             if tenure.answered_at == answered_at:  # or else it may have queued behind tensors
                 tenure.loss = error
 
-    def _sleep(self, seconds: float, is_over: Callable[[], bool]) -> bool:
-        """False if it is cut short."""
+    def _sleep(self, seconds: float, is_over: Callable[[], bool]) -> None:
         deadline = time.monotonic() + seconds
-        while not self._leaving and not is_over():
-            if (left := deadline - time.monotonic()) <= 0:
-                return True
-            with contextlib.suppress(queue.Empty):
-                self._alarm.get(timeout=left)
-        return False
+        while not (self._leaving or is_over()) and (left := deadline - time.monotonic()) > 0:
+            self._doze(left)
+
+    def _doze(self, seconds: float) -> None:
+        """Until then, or an alarm."""
+        with contextlib.suppress(queue.Empty):
+            self._alarm.get(timeout=seconds)
 
 
 _SEATS: set[Seat] = set()

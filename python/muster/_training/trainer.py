@@ -17,8 +17,8 @@ from muster._errors import AbortedError, FailedPreconditionError
 from muster._training.compression import Compressor
 from muster._training.config import Scalar
 from muster._training.layout import Bytes, Layout, Spec, cut
-from muster._training.seat import Seat, Tenure, log
-from muster._training.transfer import Deadline, Pull, Push
+from muster._training.seat import Deadline, Seat, Tenure, log
+from muster._training.transfer import Pull, Push
 
 PULL_TIMEOUT = 3600.0
 _PushHeader = _wire.message("PushHeader")

@@ -3,67 +3,15 @@
 import contextlib
 import itertools
 import queue
-import threading
-import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import grpc
-
 from muster import _wire
-from muster._errors import DeadlineExceededError, MusterError
 from muster._training.layout import Bytes
-from muster._training.seat import Seat, Tenure
+from muster._training.seat import Deadline, Tenure
 
 _PushRequest = _wire.message("PushRequest")
 _PUSH_DATA = _PushRequest.DESCRIPTOR.fields_by_name["data"].number
-
-
-class Deadline:
-    """Ends a call that has had no reply for `timeout` seconds. gRPC's own would also end a slow
-    transfer, and a wait for a run that is paused."""
-
-    def __init__(self, seat: Seat, timeout: float, what: str) -> None:
-        self._seat = seat
-        self._timeout = timeout
-        self._what = what
-        self._since = time.monotonic()
-
-    def replies(self, tenure: Tenure, call: Any) -> Generator[Any, None, None]:
-        """Close it, to end the call."""
-        over = threading.Event()
-        threading.Thread(
-            target=self._watch, args=(tenure, call, over), name="muster-deadline", daemon=True
-        ).start()
-        try:
-            for reply in call:
-                tenure.note_answer()
-                self._since = time.monotonic()
-                yield reply
-        except grpc.RpcError as error:
-            raise self._error() if call.cancelled() else tenure.channel.explain(error, 0) from None
-        finally:
-            over.set()
-            call.cancel()
-
-    def left(self) -> float:
-        return max(self._since, self._seat.run_paused_at) + self._timeout - time.monotonic()
-
-    def _watch(self, tenure: Tenure, call: Any, over: threading.Event) -> None:
-        while not over.wait(self.left()):
-            if self.left() <= 0:
-                with contextlib.suppress(MusterError):
-                    self._seat.beat(tenure)  # the run may have paused since the last
-            if self.left() <= 0:
-                call.cancel()
-                return
-
-    def _error(self) -> MusterError:
-        return self.error(self._seat.awaited and f"the run awaits {self._seat.awaited}")
-
-    def error(self, cause: str) -> MusterError:
-        late = f"{self._what} within {self._timeout:g} s"
-        return DeadlineExceededError(f"{late}: {cause}" if cause else late)
 
 
 class Pull:
