@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -189,6 +190,40 @@ def test_a_rank_that_comes_after_the_timeout_can_still_connect(ranks):
     wait_until(lambda: not a._messenger._links, "the dial is given up")
     b.send(b"late", 0)
     assert a.recv(source=1, timeout=PATIENCE).data == b"late"
+
+
+def test_a_small_send_has_the_whole_timeout_though_its_peer_was_dialled_long_ago(ranks):
+    a, b = ranks(2)
+    earlier = a.recv_async(source=1)
+    a._messenger._links[1].needed_at -= PATIENCE
+    a.send(b"kept", 1)
+    earlier.cancel()
+    with pytest.raises(muster.DeadlineExceededError):
+        a.recv(timeout=0.01)  # by when it has looked at its dials
+    assert b.recv(timeout=10).data == b"kept"
+
+
+def test_a_rank_looks_at_its_deadlines_when_one_is_due_and_seldom_else(ranks, monkeypatch):
+    [comm] = ranks(1)
+    comm.recv_async(source=1)
+    looks = []
+    monkeypatch.setattr(comm._messenger, "_inspect", lambda link, now: looks.append(now))
+    wait_until(lambda: len(looks) >= 2, "it has looked twice")
+    assert looks[1] - looks[0] > 0.9
+    start = time.monotonic()
+    for _ in range(5):
+        with pytest.raises(muster.DeadlineExceededError):
+            comm.recv(timeout=0.01)
+    assert time.monotonic() - start < 3  # it would be 5 s if each waited for the next look
+
+
+def test_a_communicator_that_is_dropped_delivers_and_leaves(ranks, cluster_of):
+    [comm] = ranks(1)
+    sent = cluster_of(0).communicator(comm.job, 1).send_async(noise(LARGE), 0)
+    assert comm.recv().data == noise(LARGE)
+    sent.result(PATIENCE)
+    with pytest.raises(muster.AbortedError, match="rank 1 has left"):
+        comm.recv(source=1)
 
 
 def test_bad_arguments_are_refused(ranks):

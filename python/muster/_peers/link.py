@@ -27,7 +27,7 @@ class Link:
         self.stirred = threading.Condition(desk.lock)
         self.peer_id = ""  # once it has connected
         self.expires = 0.0  # that one's credential, in seconds since 1970
-        self.created = time.monotonic()
+        self.needed_at = time.monotonic()  # when a transfer last named the rank
         self.trouble = "the coordinator has not answered"  # why it has not
         self.committed = False  # this end has said hello on a call of its own
         self.max_message_bytes = 0

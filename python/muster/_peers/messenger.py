@@ -1,7 +1,9 @@
 """One rank's sends and receives: their start, their deadlines, and the end of it all."""
 
 import atexit
+import contextlib
 import functools
+import queue
 import threading
 import time
 import warnings
@@ -28,7 +30,7 @@ from muster._peers.passport import Passport
 from muster._peers.transfers import Desk, Transfer
 from muster._peers.wires import Wires, spawn
 
-_TICK_SECONDS = 0.05
+_SOONEST_LOOK, _LATEST_LOOK = 0.05, 1.0  # seconds from one look at the deadlines to the next
 _COURTESY_SECONDS = 0.25  # for goodbyes on which no message depends
 
 
@@ -46,6 +48,8 @@ class Messenger:
         self._abandoned = False
         self._closing = threading.RLock()
         self._stop = threading.Event()
+        self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._next_look = 0.0
         try:
             self._passport = Passport(channel, job, rank, circle, timeout)
             self._wires = Wires(self._desk, self._passport, self._link_to, self._retire)
@@ -66,6 +70,7 @@ class Messenger:
     def _reach(self, rank: int) -> Link:
         is_new = rank not in self._links
         link = self._link_to(rank)
+        link.needed_at = time.monotonic()
         if is_new:
             spawn(self._wires.dial, link)
         return link
@@ -107,6 +112,9 @@ class Messenger:
                 raise anew(self._closed)
             self._desk.in_flight[transfer] = None
             self._begin(transfer)
+            if transfer.deadline < self._next_look:
+                self._next_look = transfer.deadline
+                self._alarm.put(None)
         return transfer.future
 
     def _begin(self, transfer: Transfer) -> None:
@@ -135,15 +143,22 @@ class Messenger:
                 self._stop_early(transfer, None)
 
     def _keep_time(self) -> None:
-        while not self._stop.wait(_TICK_SECONDS):
+        while not self._stop.is_set():
+            with self._desk.locked():
+                if (now := time.monotonic()) >= self._next_look:
+                    self._look(now)
             if self._abandoned and not self._desk.in_flight:
                 self.close()
-            with self._desk.locked():
-                now = time.monotonic()
-                for transfer in [each for each in self._desk.in_flight if each.deadline <= now]:
-                    self._stop_early(transfer, self._late(transfer))
-                for link in [each for each in self._links.values() if not each.gone]:
-                    self._inspect(link, now)
+            with contextlib.suppress(queue.Empty):
+                self._alarm.get(timeout=max(self._next_look - time.monotonic(), 0))
+
+    def _look(self, now: float) -> None:
+        for transfer in [each for each in self._desk.in_flight if each.deadline <= now]:
+            self._stop_early(transfer, self._late(transfer))
+        for link in [each for each in self._links.values() if not each.gone]:
+            self._inspect(link, now)
+        due = min([now + _LATEST_LOOK, *(each.deadline for each in self._desk.in_flight)])
+        self._next_look = max(due, now + _SOONEST_LOOK)
 
     def _inspect(self, link: Link, now: float) -> None:
         """A dial that nothing needs any more is given up, and a later transfer starts another."""
@@ -151,7 +166,7 @@ class Messenger:
         if link.peer_id and time.time() >= link.expires:
             cause = f"the credential of client {link.peer_id} has expired"
             self._retire(link, UnauthenticatedError(f"lost rank {link.rank}: {cause}"))
-        elif not link.peer_id and now >= link.created + terms.timeout_seconds:
+        elif not link.peer_id and now >= link.needed_at + terms.timeout_seconds:
             if any(transfer.peer == link.rank for transfer in self._desk.in_flight):
                 return
             late = f"rank {link.rank} of job {terms.job!r} did not connect"
@@ -170,6 +185,7 @@ class Messenger:
     def abandon(self) -> None:
         """Closes it once nothing is in flight. Takes no lock, as the collector may call it."""
         self._abandoned = True
+        self._alarm.put(None)
 
     def close(self, failed: bool = False) -> None:
         """Unless this rank has `failed`, first waits up to the job's timeout for peers to take what
@@ -193,6 +209,7 @@ class Messenger:
                 for link in self._links.values():
                     self._retire(link, closed)
             self._stop.set()
+            self._alarm.put(None)
             self._channel.close()
             self._wires.close()
             _OPEN.discard(self)
