@@ -12,6 +12,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import cloudpickle
 import numpy as np
@@ -19,7 +20,7 @@ import pytest
 
 import muster
 from harness import BIN, PATIENCE, Cluster, wait_until
-from muster._groups import member
+from muster._groups import mailbox, member
 from processes import FAMILY, await_gone, is_alive, parent_of, peak_megabytes
 
 # A member cannot import a test's module.
@@ -337,6 +338,33 @@ def test_a_busy_member_holds_up_no_other_and_the_daemons_hold_little_of_what_wai
         assert len(group.execute_single(1, bytes, 200_000_000)) == 200_000_000
         group.shutdown(0)
     assert all(peak_megabytes(d.pid) < 100 for d in (daemons.coordinator, *daemons.workers))
+
+
+def test_members_share_each_chunk_and_one_that_lags_costs_one_pass_over_them():
+    class Counted(list):
+        passes = 0
+
+        def __iter__(self):
+            self.passes += 1
+            return super().__iter__()
+
+    def sent():
+        return [(keys, len(data)) for keys, data in mailbox.take_chunks(boxes)]
+
+    keys = list(range(100))
+    boxes = Counted(mailbox.Mailbox(SimpleNamespace(key=key)) for key in keys)
+    frames = memoryview(bytes(mailbox.WINDOW + 1))
+    for box in boxes:
+        box.letters.append((frames, True))
+    assert sent() == [(keys, mailbox.CHUNK)] * (mailbox.WINDOW // mailbox.CHUNK)
+    for box in boxes[1:]:
+        box.untaken = 0
+    boxes.passes = 0
+    assert (sent(), boxes.passes) == ([], 1)
+    boxes[0].unanswered = 1  # none waits for one that is busy
+    assert sent() == [(keys[1:], 1)]
+    boxes[0].untaken = 0
+    assert sent() == [([0], 1)]
 
 
 def test_what_members_print_is_printed_here_before_their_results(pair, capsys):

@@ -175,7 +175,8 @@ class Line:
         elif box and news == "taken":
             with self._lock:
                 box.untaken -= report.taken
-                self._send()
+                if box.letters:
+                    self._send()
         elif box and news == "end":
             self._close_box(box, _death(box, report.end.message, report.end.exit_status))
 

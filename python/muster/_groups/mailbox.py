@@ -66,23 +66,23 @@ def take_chunks(boxes: Collection[Mailbox]) -> Iterator[tuple[list[int], memoryv
     """All that there is room for, each chunk with the keys of the members that it goes to. Those at
     the same bytes share a chunk, and wait for each other to keep it so; but none waits for one that
     is busy with an earlier call."""
-    turns = [box for box in boxes if box.letters]
-    while turns:
-        leader = turns.pop()
-        if not leader.letters:
-            continue
-        frames, offset = leader.letters[0][0], leader.offset
-        size = min(len(frames) - offset, CHUNK)
-        most = WINDOW - size
-        if leader.untaken > most:
-            continue
-        abreast = [
-            b for b in boxes if b.letters and b.letters[0][0] is frames and b.offset == offset
-        ]
-        able = [box for box in abreast if box.untaken <= most or not box.unanswered]
-        if any(box.untaken > most for box in able):
-            continue
-        for box in able:
-            box._advance(size)
-        turns += able
-        yield [box.key for box in able], frames[offset : offset + size]
+    waiting = [box for box in boxes if box.letters]
+    while waiting:
+        places: dict[tuple[int, int], list[Mailbox]] = {}
+        for box in waiting:
+            places.setdefault((id(box.letters[0][0]), box.offset), []).append(box)
+        chunks = [chunk for abreast in places.values() if (chunk := _take_chunk(abreast))]
+        yield from chunks
+        waiting = [box for box in waiting if box.letters] if chunks else []
+
+
+def _take_chunk(abreast: list[Mailbox]) -> tuple[list[int], memoryview] | None:
+    frames, offset = abreast[0].letters[0][0], abreast[0].offset
+    size = min(len(frames) - offset, CHUNK)
+    most = WINDOW - size
+    able = [box for box in abreast if box.untaken <= most or not box.unanswered]
+    if not able or any(box.untaken > most for box in able):
+        return None
+    for box in able:
+        box._advance(size)
+    return [box.key for box in able], frames[offset : offset + size]
