@@ -200,8 +200,18 @@ assert "torch" not in sys.modules
 """
 
 
-def run_program(ending):
-    return subprocess.run([sys.executable, "-c", PROGRAM + ending], capture_output=True, text=True)
+# What lets go of a frozen peer, which would take 20 s.
+HASTE = """
+from muster import _channel
+options = dict(_channel._OPTIONS)
+options["grpc.keepalive_timeout_ms"] //= 5
+_channel._OPTIONS = options.items()
+"""
+
+
+def run_program(ending, opening=""):
+    command = [sys.executable, "-c", opening + PROGRAM + ending]
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def test_a_program_that_never_closes_exits_quietly(model):
@@ -214,7 +224,8 @@ def test_a_program_exits_while_its_peer_is_frozen(cluster, model):
     try:
         result = run_program(
             f"os.kill({pid}, signal.SIGSTOP)\n"
-            "model.exec(0, rows.repeat(200_000, 0), [], timeout=0.2)"
+            "model.exec(0, rows.repeat(200_000, 0), [], timeout=0.2)",
+            HASTE,
         )
     finally:
         os.kill(pid, signal.SIGCONT)
