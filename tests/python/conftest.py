@@ -111,9 +111,12 @@ def frozen():
 # These are fixtures so that a run without the heavy tests does not import them.
 @pytest.fixture(scope="module")
 def torch():
-    import muster.transformers  # noqa: F401  (first, as it sets how torch's idle threads wait)
+    import torch
 
-    return sys.modules["torch"]
+    import muster.transformers  # noqa: F401
+
+    torch.set_num_threads(1)  # the models are tiny, and a second thread would only spin
+    return torch
 
 
 @pytest.fixture(scope="module")
