@@ -16,13 +16,17 @@ BIN = ROOT / os.environ.get("MUSTER_TEST_BIN", "build/release/bin")
 PATIENCE = 30
 
 
-def wait_until(condition, what, timeout=PATIENCE):
-    """Polls until `condition()` gives something true, and returns that."""
+def wait_until(condition, what, timeout=PATIENCE, pause=None):
+    """Polls until `condition()` gives something true, and returns that. Unless a `pause` is given,
+    a costly condition is tried less often, so that it leaves the cores to what it waits for."""
     deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out waiting until {what}"
-        time.sleep(0.02)
-    return result
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
+        ended = time.monotonic()
+        assert ended < deadline, f"timed out waiting until {what}"
+        time.sleep(min(max(2 * (ended - began), 0.02), 0.25) if pause is None else pause)
 
 
 def free_port():
@@ -158,8 +162,9 @@ class Cluster:
         )
         try:
             self._await_coordinator()
+            token = self.token("worker") if workers else None
             for _ in range(workers):
-                self.add_worker(wait=False)
+                self.add_worker(wait=False, token=token)
             for worker in self.workers:
                 self.await_state(worker, "active")
         except BaseException:
@@ -220,9 +225,9 @@ class Cluster:
     def token(self, role, *flags):
         return self.muster("token", "create", "--role", role, *flags).stdout.strip()
 
-    def add_worker(self, *flags, wait=True):
+    def add_worker(self, *flags, wait=True, token=None):
         """Later flags override earlier ones, but for --model-dir, which adds to them."""
-        arguments = ["--join", self.token("worker"), "--listen", "127.0.0.1:0"]
+        arguments = ["--join", token or self.token("worker"), "--listen", "127.0.0.1:0"]
         arguments += [*self.model_flags, *self.worker_flags, *flags]
         state = self.folder / f"worker{len(self.workers)}"
         worker = Daemon("muster-worker", state, arguments, self.base_env, self.prefix)

@@ -237,7 +237,7 @@ def test_status_names_the_straggler_and_where_the_time_goes(start, checkpoint, p
         return model_of(cluster)["straggler"] == slow.id
 
     with Traffic(cluster.env, paths=[path]):
-        wait_until(is_named, "the straggler is named")
+        wait_until(is_named, "the straggler is named", pause=0.02)
     shown = cluster.muster("status").stdout
     assert re.search(r"tiny: a layer takes \S+ ms: network \S+, queue \S+, compute \S+", shown)
 

@@ -294,8 +294,11 @@ def test_shutting_down_delivers_finished_replies_and_tells_the_rest(start):
     await_arrival(cluster, "unfinished", [0])
     finished = [rank.sum(np.ones(64 << 20, "u1"), dtype="u1") for rank in ranks(cluster, "big", 4)]
     watcher = channel_to(cluster, cluster.coordinator, cluster.credentials)
-    while not watcher.call("Coordinator/ListJobs", PATIENCE).jobs[1].calls:
-        continue
+    wait_until(
+        lambda: watcher.call("Coordinator/ListJobs", PATIENCE).jobs[1].calls,
+        "the replies are on their way",
+        pause=0,
+    )
     cluster.coordinator.stop()
     for finish in finished:
         assert (finish() == 4).sum() == 64 << 20

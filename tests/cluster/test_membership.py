@@ -157,9 +157,8 @@ def test_a_killed_coordinator_keeps_members_tokens_pauses_and_models(start, chec
 def test_a_new_worker_waits_for_a_coordinator_that_is_down(start):
     cluster = start()
     token = cluster.token("worker")
-    cluster.token = lambda role: token
     cluster.coordinator.stop()
-    patient, interrupted = cluster.add_worker(wait=False), cluster.add_worker(wait=False)
+    patient, interrupted = (cluster.add_worker(wait=False, token=token) for _ in range(2))
     wait_until(lambda: "connection refused; trying again" in patient.log, "it has tried")
     wait_until(lambda: "trying again" in interrupted.log, "the other has tried")
     interrupted.stop()

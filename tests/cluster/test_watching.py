@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from callers import refusal
-from harness import BIN, PATIENCE, Daemon, free_port, run, wait_until
+from harness import BIN, PATIENCE, free_port, run, wait_until
 from watched import HTTP, NAME, busy_cluster, metrics_of, promtool
 
 
@@ -92,13 +92,11 @@ def test_callers_that_stall_or_talk_nonsense_hold_up_neither_others_nor_a_stop(s
         daemon.stop()
 
 
-def test_a_worker_is_alive_before_it_can_join_and_ready_only_while_it_has(start, tmp_path):
+def test_a_worker_is_alive_before_it_can_join_and_ready_only_while_it_has(start):
     cluster = start()
     token = cluster.token("worker")
     cluster.coordinator.stop()
-    flags = ["--join", token, "--listen", "127.0.0.1:0", *HTTP]
-    worker = Daemon("muster-worker", tmp_path / "worker", flags, cluster.base_env)
-    cluster.workers.append(worker)
+    worker = cluster.add_worker(*HTTP, wait=False, token=token)
     assert worker.get("/livez")[0] == worker.get("/metrics")[0] == 200
     assert worker.get("/readyz") == (503, "it has not joined yet\n")
     cluster.restart_coordinator()
@@ -122,8 +120,7 @@ def test_a_new_worker_is_ready_only_once_it_has_its_share(start, checkpoint):
     cluster = start(1)
     cluster.muster("model", "load", "tiny")
     worker = cluster.add_worker(*HTTP, wait=False)
-    while worker.get("/readyz")[0] != 200:
-        assert worker.process.poll() is None
+    wait_until(lambda: worker.get("/readyz")[0] == 200, "it is ready", pause=0)
     assert metrics_of(worker)["muster_expert_bytes",] > 0
 
 
