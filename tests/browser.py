@@ -4,7 +4,7 @@ import os
 
 from selenium import webdriver
 
-from callers import tool
+from machine import tool
 
 
 def open_browser(folder):

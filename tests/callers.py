@@ -2,41 +2,22 @@
 
 import base64
 import datetime
-import os
 import queue
-import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import muster
-from harness import PATIENCE, ROOT
+from harness import PATIENCE, wait_until
+from machine import lacking  # noqa: F401  (tests/interop has it from here)
 from muster import _credentials, _wire
 from muster._channel import Channel
 
 PEM = serialization.Encoding.PEM
-
-
-def lacking(what):
-    """Skips a test that this machine cannot run, but never in CI."""
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"this test needs {what}")
-
-
-def tool(name):
-    """The path of another project's program, which the scripts may have installed."""
-    folders = [ROOT / ".venv/bin", *ROOT.glob(".venv/conda/*/bin"), os.environ["PATH"], "/usr/sbin"]
-    return shutil.which(name, path=":".join(map(str, folders))) or lacking(name)
-
-
-def shifted_clock(seconds):
-    """The variables that move a program's calendar clock."""
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-    preload = str(library or lacking("faketime"))
-    return {"LD_PRELOAD": preload, "DONT_FAKE_MONOTONIC": "1", "FAKETIME": f"{seconds:+.0f}"}
 
 
 def login(cluster, folder, role, *flags):
@@ -85,6 +66,12 @@ def service_of(cluster, daemon):
     return "Coordinator" if daemon is cluster.coordinator else "Worker"
 
 
+def hello_from(address):
+    """The least that a worker can say in its Hello."""
+    hardware = {"cores": 1, "memory_bytes": 1 << 30}
+    return {"model_types": ["mixtral"], "hardware": hardware, "address": address}
+
+
 class ExecStream:
     """An ExecStream that stays open between requests."""
 
@@ -110,6 +97,25 @@ def unpack(token):
 
 def claims_of(token):
     return _wire.message("TokenClaims").FromString(unpack(token).claims)
+
+
+def expired_token(cluster, role):
+    token = cluster.token(role, "--ttl", "1s")
+    wait_until(lambda: time.time() >= claims_of(token).expires + 0.1, "the token expires")
+    return token
+
+
+def revoked_token(cluster, role):
+    """Every worker has heard of it."""
+    token = cluster.token(role)
+    cluster.muster("token", "revoke", claims_of(token).id)
+
+    def is_refused():
+        errors = (refusal(cluster, worker, token, "Ping") for worker in cluster.workers)
+        return all(isinstance(error, muster.UnauthenticatedError) for error in errors)
+
+    wait_until(is_refused, "the workers refuse the token")
+    return token
 
 
 def altered(token, **fields):

@@ -1,3 +1,4 @@
+import contextlib
 import signal
 
 import pytest
@@ -20,3 +21,18 @@ def daemons(tmp_path_factory):
 def cluster(daemons):
     """The same, for a file that does not use the name for a client's connection."""
     return daemons
+
+
+@pytest.fixture
+def stack():
+    """What is put on it ends with the test, last first."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def models(tmp_path):
+    """The --model-dir of every cluster that `start` starts."""
+    folder = tmp_path / "my models"
+    folder.mkdir()
+    return folder

@@ -42,6 +42,25 @@ def random_layer(seed, kinds, experts=3, hidden=512, inner=256):
     ]
 
 
+def add_experts(writer, prefix, layer, fused):
+    """`layer` is as `random_layer` gives it. With `fused`, gate and up are one tensor."""
+    tensors = dict(zip(NAMES, layer, strict=False))
+    if fused:
+        (kind, gate), (_, up) = tensors.pop("gate"), tensors.pop("up")
+        tensors["gate_up"] = kind, np.concatenate([gate, up], axis=1)
+    for name, (kind, data) in tensors.items():
+        writer.add_tensor(f"{prefix}ffn_{name}_exps.weight", data, raw_dtype=kind)
+
+
+def finish(writer, path):
+    """Writes all that was added. Returns the path of the first file."""
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(path)[0]
+
+
 def write_gguf(path, layers, architecture="qwen3moe", fused=False, edit=None, **options):
     """A layer that is None is dense. `edit` gets the writer. Returns the path of the first file."""
     sparse = next(layer for layer in layers if layer)
@@ -51,19 +70,11 @@ def write_gguf(path, layers, architecture="qwen3moe", fused=False, edit=None, **
     writer.add_embedding_length(sparse[2][1].shape[1])
     for index, layer in enumerate(layers):
         writer.add_tensor(f"blk.{index}.attn_norm.weight", np.ones(7, np.float32))
-        tensors = dict(zip(NAMES, layer, strict=False)) if layer else {}
-        if fused and tensors:
-            (kind, gate), (_, up) = tensors.pop("gate"), tensors.pop("up")
-            tensors["gate_up"] = kind, np.concatenate([gate, up], axis=1)
-        for name, (kind, data) in tensors.items():
-            writer.add_tensor(f"blk.{index}.ffn_{name}_exps.weight", data, raw_dtype=kind)
+        if layer:
+            add_experts(writer, f"blk.{index}.", layer, fused)
     if edit:
         edit(writer)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return writer.format_shard_names(path)[0]
+    return finish(writer, path)
 
 
 def dequantized(layer, expert):

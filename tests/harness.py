@@ -1,5 +1,6 @@
 """Real clusters for tests: real processes, real TLS, on loopback."""
 
+import contextlib
 import json
 import os
 import re
@@ -79,6 +80,7 @@ class Daemon:
 
     def start(self):
         with self.log_path.open("ab") as log:
+            self._log_start = log.tell()
             self.process = subprocess.Popen(
                 [*self.command, *map(str, self.arguments)],
                 env=self.env,
@@ -99,12 +101,19 @@ class Daemon:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
+    def says(self, pattern):
+        """Waits for a match in what it has written since it last started, and returns that."""
+
+        def found():
+            news = self.log_path.read_bytes()[self._log_start :]
+            return re.search(pattern, news.decode(errors="replace"))
+
+        return wait_until(found, f"{self.log_path} says {pattern}")
+
     @property
     def http(self):
-        """The HOST:PORT that its latest --http got."""
-        return wait_until(lambda: re.findall(r"serving http://([\w.:]+)", self.log), "it serves")[
-            -1
-        ]
+        """The HOST:PORT that its --http got."""
+        return self.says(r"serving http://([\w.:]+)")[1]
 
     def get(self, path, **request):
         """The status and the text of its answer over HTTP."""
@@ -219,8 +228,29 @@ class Cluster:
         assert not check or result.returncode == 0, result.stderr
         return result
 
+    def json(self, *arguments):
+        """What a command prints with --json."""
+        return json.loads(self.muster(*arguments, "--json").stdout)
+
+    def complaint(self, *arguments, **options):
+        """What a command that must fail says."""
+        result = self.muster(*arguments, check=False, **options)
+        assert result.returncode != 0, result.stdout + result.stderr
+        return result.stderr
+
+    @contextlib.contextmanager
+    def running(self, *arguments):
+        """A command in the background, with both its outputs piped. It is killed at the end."""
+        command = [BIN / "muster", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command, env=self.env, text=True, **pipes) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
     def status(self):
-        return json.loads(self.muster("status", "--json").stdout)
+        return self.json("status")
 
     def token(self, role, *flags):
         return self.muster("token", "create", "--role", role, *flags).stdout.strip()

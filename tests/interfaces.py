@@ -8,8 +8,8 @@ import subprocess
 
 from google.protobuf import descriptor_pb2
 
-from callers import tool
 from harness import BIN, ROOT
+from machine import tool
 
 FIELD = descriptor_pb2.FieldDescriptorProto
 BUILD = BIN.parent

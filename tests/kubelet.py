@@ -2,8 +2,8 @@
 
 import json
 
-from callers import tool
 from harness import wait_until
+from machine import tool
 
 # The kubelet would set these for the whole machine, unless it finds them so.
 TUNABLES = {

@@ -3,8 +3,8 @@
 import json
 import subprocess
 
-from callers import tool
 from harness import PATIENCE, ROOT, wait_until
+from machine import tool
 from namespaces import TOOLS
 
 PORT = 6443

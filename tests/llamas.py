@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import gguf
 import numpy as np
 
-from ggufs import TYPES, random_matrices
+from ggufs import TYPES, add_experts, finish, random_matrices
 from harness import ROOT
 
 HEAD = 64
@@ -43,7 +43,7 @@ class Llama:
     def write(self, path, **options):
         """Returns the path of the first file."""
         self.random = np.random.default_rng(self.seed)
-        self.writer = writer = gguf.GGUFWriter(path, self.architecture, **options)
+        self.writer = gguf.GGUFWriter(path, self.architecture, **options)
         self.add_settings()
         self.add_tokenizer()
         self.add_matrix("token_embd", self.vocabulary, self.hidden, scale=self.hidden**0.5)
@@ -54,11 +54,7 @@ class Llama:
             self.add_feed_forward(
                 f"blk.{layer}.", dense=self.architecture == "deepseek2" and layer == 0
             )
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        return writer.format_shard_names(path)[0]
+        return finish(self.writer, path)
 
     def add_settings(self):
         writer, deepseek = self.writer, self.architecture == "deepseek2"
@@ -149,7 +145,7 @@ class Llama:
         if dense:
             return
         self.add_matrix(f"{prefix}ffn_gate_inp", self.experts, self.hidden, kind="F32")
-        self.add_experts(prefix)
+        add_experts(self.writer, prefix, list(self.random_layer()), self.fused)
         if biased:
             self.writer.add_tensor(
                 f"{prefix}ffn_gate_inp.bias", self.floats(self.experts, scale=0.1)
@@ -158,20 +154,13 @@ class Llama:
                 bias = self.floats(self.experts, rows, scale=0.1 if name == "down" else 3)
                 self.writer.add_tensor(f"{prefix}ffn_{name}_exps.bias", bias)
 
-    def add_experts(self, prefix):
-        tensors = {}
-        for (name, shape), kind in zip(self.shapes().items(), self.kinds, strict=True):
+    def random_layer(self):
+        for kind, shape in zip(self.kinds, self.shapes().values(), strict=True):
             data = self.expert_matrices(TYPES[kind], *shape)
-            tensors[name] = (
-                (TYPES.F32, gguf.dequantize(data, TYPES[kind]))
-                if self.exact
-                else (TYPES[kind], data)
-            )
-        if self.fused:
-            (kind, gate), (_, up) = tensors.pop("gate"), tensors.pop("up")
-            tensors["gate_up"] = kind, np.concatenate([gate, up], axis=1)
-        for name, (kind, data) in tensors.items():
-            self.writer.add_tensor(f"{prefix}ffn_{name}_exps.weight", data, raw_dtype=kind)
+            if self.exact:
+                yield TYPES.F32, gguf.dequantize(data, TYPES[kind])
+            else:
+                yield TYPES[kind], data
 
     def expert_matrices(self, kind, rows, columns):
         return random_matrices(self.random, kind, self.experts, rows, columns)

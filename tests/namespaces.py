@@ -1,12 +1,13 @@
 """Hosts made of Linux namespaces, on a switch that leads nowhere else."""
 
 import contextlib
+import json
 import os
 import subprocess
 from pathlib import Path
 
-from callers import lacking
 from harness import BIN, PATIENCE, Daemon, clean_environment, run, wait_until
+from machine import lacking, tool
 
 # `ip` is often outside an ordinary user's path.
 TOOLS = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
@@ -42,6 +43,22 @@ def find_privilege():
         if subprocess.run(command, env=TOOLS, capture_output=True, check=False).returncode == 0:
             return making, entering
     return lacking("iproute2, and root or user namespaces")
+
+
+def with_mounts(script, folder):
+    """A prefix that runs `script` first, in a mount namespace of its own, with `folder` as $0."""
+    unshare = ["unshare", *find_privilege()[0], "--mount"]
+    return [*unshare, "sh", "-ec", f'{script}; exec "$@"', folder]
+
+
+def in_cgroup(folder, membership, limits):
+    """A prefix whose command reads `membership` as its /proc/self/cgroup, and `limits`, by their
+    paths, as /sys/fs/cgroup. Nothing enforces them."""
+    for name, text in {"self": membership, **limits}.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"{text}\n")
+    script = 'mount --bind "$0" /sys/fs/cgroup; mount --bind "$0/self" /proc/$$/cgroup'
+    return with_mounts(script, folder)
 
 
 class Network(contextlib.ExitStack):
@@ -98,7 +115,7 @@ class Host(Namespace):
             f'chain {hook} {{ type filter hook {hook} priority 0; {side} "eth0" drop; }};'
             for hook, side in (("input", "iifname"), ("output", "oifname"))
         )
-        self.shell('nft "$1"', f"table inet partition {{ {chains} }}")
+        self.shell('"$@"', tool("nft"), f"table inet partition {{ {chains} }}")
 
     def rejoin(self):
         self.shell("nft delete table inet partition")
@@ -110,6 +127,12 @@ class Host(Namespace):
         result = self.run("muster", *arguments, **variables)
         assert result.returncode == 0, result.stderr
         return result.stdout
+
+    def status(self, *flags):
+        return json.loads(self.muster("status", "--json", *flags))
+
+    def token(self, *flags):
+        return self.muster("token", "create", *flags).strip()
 
     def spawn(self, *command, env=None, **options):
         """Any program, which is killed when the network ends."""
@@ -133,6 +156,12 @@ class Host(Namespace):
         daemon = HostDaemon(self, program, arguments, variables)
         self.network.callback(daemon.stop)
         return daemon
+
+    def start_coordinator(self, *arguments, **variables):
+        """Its first start, which is over once it has printed the join command."""
+        coordinator = self.start("muster-coordinator", *arguments, **variables)
+        coordinator.says("muster-worker --join")
+        return coordinator
 
 
 class HostDaemon(Daemon):

@@ -5,8 +5,8 @@ import os
 import ssl
 import subprocess
 
-from callers import lacking, tool
 from harness import ROOT, wait_until
+from machine import lacking, tool
 from namespaces import TOOLS
 
 STORE = ROOT / "build/containers"

@@ -10,11 +10,16 @@ from harness import wait_until
 FAMILY = 'sleep 600 & echo $$ $! $(setsid sh -c "sleep 600 >/dev/null & echo \\$!")'
 
 
-def _status(pid):
+def _read(path):
+    """Nothing, if its process or thread has ended."""
     try:
-        return Path(f"/proc/{pid}/status").read_text()
+        return Path(path).read_text()
     except (FileNotFoundError, ProcessLookupError):
         return ""
+
+
+def _status(pid):
+    return _read(f"/proc/{pid}/status")
 
 
 def is_alive(pid):
@@ -36,6 +41,12 @@ def private_megabytes(pid):
 
 def descriptor_count(pid):
     return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def threads_of(pid, *beginnings):
+    """The folders in /proc of its threads whose names begin so."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [task for task in tasks if _read(task / "comm").startswith(beginnings)]
 
 
 def cpu_seconds(pid):

@@ -7,12 +7,10 @@ with ProxiedCluster(tmp_path, workers=2) as cluster:
         site.spawn(sys.executable, "train.py", env={"RANK": ...})
 """
 
-import json
-import shutil
 import subprocess
 
-from callers import lacking
 from harness import wait_until
+from machine import tool
 from namespaces import Host, Network
 
 HEAD = "10.7.0.1"
@@ -26,8 +24,6 @@ class Proxy:
     """tinyproxy, on a host of its own. `settings` are lines of its configuration."""
 
     def __init__(self, network, *settings):
-        if not shutil.which("tinyproxy"):
-            lacking("tinyproxy")
         self.network = network
         self.log_path = network.folder / "proxy.log"
         self._boot()
@@ -46,7 +42,7 @@ class Proxy:
         configuration.write_text("\n".join([*lines, ""]))
         with self.log_path.open("w") as log:
             self.process = self.host.spawn(
-                "tinyproxy", "-d", "-c", configuration, stdout=log, stderr=subprocess.STDOUT
+                tool("tinyproxy"), "-d", "-c", configuration, stdout=log, stderr=subprocess.STDOUT
             )
         self.host.await_listener(PROXY_PORT)
 
@@ -89,8 +85,7 @@ class ProxiedCluster(Network):
 
     def _start_daemons(self, workers, flags, variables):
         self.head = Host(self, "head", HEAD)
-        self.coordinator = self.head.start("muster-coordinator", *flags, **variables)
-        wait_until(lambda: "muster-worker " in self.coordinator.log, "the coordinator is up")
+        self.coordinator = self.head.start_coordinator(*flags, **variables)
         for index in range(workers):
             host = Host(self, f"worker{index}", f"10.7.0.{10 + index}")
             host.start(
@@ -98,13 +93,12 @@ class ProxiedCluster(Network):
             )
 
         def states():
-            status = json.loads(self.head.muster("status", "--json"))
-            return [worker["state"] for worker in status["workers"]]
+            return [worker["state"] for worker in self.head.status()["workers"]]
 
         wait_until(lambda: states() == ["active"] * workers, "the workers are active")
 
     def token(self, *flags):
-        return self.head.muster("token", "create", *flags).strip()
+        return self.head.token(*flags)
 
     def add_sites(self, count):
         """Hosts with https_proxy set, which reach neither the cluster nor each other."""

@@ -61,7 +61,7 @@ def record_state(folder, out):
         cluster.muster("backup", folder / "backup", "--state-dir", cluster.coordinator.state)
         facts = {"time": int(time.time()), "step": STEPS, "worker": cluster.workers[0].id}
         for kind in ("member", "token"):
-            facts[kind] = json.loads(cluster.muster(kind, "list", "--json").stdout)
+            facts[kind] = cluster.json(kind, "list")
         # As an upgrade may find it: with changes that are only in the database's log.
         cluster.coordinator.kill()
     (out / "facts.json").write_text(json.dumps(facts, indent=1) + "\n")

@@ -125,8 +125,6 @@ def restart(daemon):
     """As a rolling upgrade does: SIGTERM, a start on the same port, and a wait until it is ready.
     The daemon needs --http."""
     daemon.stop()
-    served = daemon.log.count("serving http://")
     daemon.arguments += ["--listen", daemon.address]
     daemon.start()
-    wait_until(lambda: daemon.log.count("serving http://") > served, "it has started")
     wait_until(lambda: daemon.get("/readyz")[0] == 200, "it is ready")

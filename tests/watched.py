@@ -7,9 +7,9 @@ import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
 import muster
-from callers import tool
 from checkpoints import Checkpoint
 from harness import PATIENCE, Cluster, wait_until
+from machine import tool
 from raw import assert_serves
 
 HTTP = ["--http", ":0"]

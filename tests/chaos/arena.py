@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import json
 import shutil
 import signal
 import sys
@@ -60,22 +59,15 @@ class Arena:
     def _placed(self, kind):
         return [(name, self.hosts[at]) for at in HOSTS for name in HOSTS[at] if kind in name]
 
-    def status(self):
-        return json.loads(self._head.muster("status", "--json"))
-
-    def _token(self, role):
-        return self._head.muster("token", "create", "--role", role).strip()
-
     def _start_daemons(self):
         """Only the coordinator has the checkpoint, so workers fetch their experts."""
-        self.processes["coordinator"] = self._head.start(
-            "muster-coordinator",
+        self.processes["coordinator"] = self._head.start_coordinator(
             *("--model-dir", self._head.home),
             *("--certificate-lifetime", CERTIFICATE_LIFETIME),
             *("--heartbeat-timeout", terms.HEARTBEAT_TIMEOUT),
         )
-        wait_until(lambda: self._head.run("muster", "status").returncode == 0, "it answers")
-        flags = ["--join", self._token("worker"), "--threads", 1, "--drain-timeout", 2]
+        token = self._head.token("--role", "worker")
+        flags = ["--join", token, "--threads", 1, "--drain-timeout", 2]
         for name, host in self._placed("worker"):
             self.processes[name] = host.start(
                 "muster-worker", *flags, "--allow-run", "--resource", "CPU=8"
@@ -83,10 +75,12 @@ class Arena:
         wait_until(self._has_every_worker, "the workers are active")
 
     def _has_every_worker(self):
-        return [worker["state"] for worker in self.status()["workers"]] == ["active"] * len(HOSTS)
+        return [worker["state"] for worker in self._head.status()["workers"]] == ["active"] * len(
+            HOSTS
+        )
 
     def is_whole(self):
-        return self._has_every_worker() and self.status()["models"][0]["state"] == "ready"
+        return self._has_every_worker() and self._head.status()["models"][0]["state"] == "ready"
 
     def count_renewals(self):
         """Of logins and workers, apart from the certificate that comes with each Hello."""
@@ -112,7 +106,7 @@ class Arena:
     def _start_site(self, name, host):
         language, _, rank = name.split()
         folder = host.home / name
-        host.muster("login", self._token("admin"), "--out", folder)
+        host.muster("login", self._head.token("--role", "admin"), "--out", folder)
         shutil.copy(self._head.home / "reference", folder)
         (folder / "journal").touch()
         program, interpreter = {

@@ -75,8 +75,8 @@ def call_experts(caller, cluster):
     model = caller.call("open", cluster.model, "tiny")
     dice = np.random.default_rng()
     for turn in turns():
-        layer = dice.integers(terms.LAYERS)
-        pairs = dice.integers((terms.ROWS, terms.EXPERTS), size=(size_of(turn) // 64 + 1, 2))
+        layer, count = dice.integers(terms.LAYERS), size_of(turn) // terms.HIDDEN + 1
+        pairs = dice.integers((terms.ROWS, terms.EXPERTS), size=(count, 2))
         weights = dice.random(len(pairs)) / len(pairs) if turn % 3 == 1 else None
         expected = each = outputs[layer, pairs[:, 1], pairs[:, 0]]
         if weights is not None:

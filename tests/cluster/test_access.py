@@ -1,7 +1,6 @@
 """Every RPC in the descriptor set, on every kind of port, called by every kind of caller."""
 
 import contextlib
-import time
 from dataclasses import replace
 
 import grpc
@@ -10,12 +9,13 @@ import pytest
 from google.protobuf import descriptor_pb2
 
 import muster
-from c_peers import Peer
+from c_peers import start_peer
 from callers import (
     call,
     certify,
     claims_of,
     credentials_of,
+    expired_token,
     new_key,
     nobody,
     private_pem,
@@ -247,8 +247,7 @@ class Scene(contextlib.ExitStack):
 
     def _open_peers(self):
         self.admin.create_job("peers", 4)
-        command = [BIN / "test-c-peer", "peers", "0", "40"]
-        self.callback(Peer(self.folder / "peer.log", command, self.cluster.env).close)
+        self.enter_context(start_peer(self.folder, self.cluster.env, "peers", 0))
         self.enter_context(self.admin.communicator("peers", 1)).recv_async(timeout=600)
         self.passport = self.certify_peer("peers", 2)
         for rank, port in enumerate(("C peer", "Python peer")):
@@ -320,12 +319,6 @@ def scene(tmp_path_factory, methods):
         yield scene
 
 
-@pytest.fixture(scope="module")
-def stranger(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("stranger")) as cluster:
-        yield cluster
-
-
 def test_the_rights_are_stated_for_every_method_that_was_built(methods):
     stated = {f"/{service}/{method}" for service, rights in RIGHTS.items() for method in rights}
     assert methods.keys() == stated
@@ -371,12 +364,6 @@ def test_a_token_gains_nothing_from_a_certificate_beside_it(scene, port):
     scene.assert_admits(port, both, allowed("other-job") - {RENEW})
 
 
-def expired_token(scene, _):
-    token = scene.admin.create_token("admin", lifetime=1)
-    wait_until(lambda: time.time() >= claims_of(token).expires + 0.1, "the token expires")
-    return {"token": token}
-
-
 def key_pair(source):
     credentials = credentials_of(source)
     return {"certificate": credentials.certificate, "key": credentials.key}
@@ -393,7 +380,7 @@ OUTSIDERS = {
     "another CA's certificate": lambda _, stranger: key_pair(stranger.credentials),
     "another cluster's token": lambda _, stranger: {"token": stranger.token("admin")},
     "an expired certificate": lambda scene, _: certify(scene.cluster, ADMIN, days=(-2, -1)),
-    "an expired token": expired_token,
+    "an expired token": lambda scene, _: {"token": expired_token(scene.cluster, "admin")},
     "a removed member's certificate": removed_member,
     "a revoked token": lambda scene, _: {"token": scene.revoke(scene.admin.create_token("admin"))},
     "a peer's certificate": lambda scene, _: key_pair(scene.passport.credentials),

@@ -1,6 +1,5 @@
 """`muster backup` and `muster restore`."""
 
-import json
 import os
 import shutil
 import stat
@@ -67,11 +66,11 @@ def test_a_cluster_whose_state_was_lost_comes_back_whole(start, checkpoint, tmp_
     for worker in cluster.workers:
         cluster.await_state(worker, "active")
     assert_serves(cluster, checkpoint)
-    status = json.loads(cluster.muster("status", "--json", "--credentials", kept).stdout)
+    status = cluster.json("status", "--credentials", kept)
     assert [job["settings"]["world_size"] for job in status["jobs"]] == [3]
     assert {each["settings"]["name"] for each in status["runs"]} == {"r", "unstarted"}
     cluster.muster("status", "--token", token)
-    assert "revoked" in cluster.muster("status", "--credentials", removed, check=False).stderr
+    assert "revoked" in cluster.complaint("status", "--credentials", removed)
     with muster.connect(credentials=cluster.credentials) as admin:
         assert (train(admin, lambda: 0).weights["w"] == -3).all()
 
@@ -89,8 +88,8 @@ def test_what_is_newer_than_a_restored_backup_can_still_be_shut_out(start, tmp_p
         (token, ["token", "revoke", claims_of(token).id]),
         (folder, ["member", "remove", member_id(folder)]),
     ):
-        assert "there is no" in cluster.muster(*words, check=False).stderr
-        assert "itself" in cluster.muster(*words[:2], "coordinator", "--force", check=False).stderr
+        assert "there is no" in cluster.complaint(*words)
+        assert "itself" in cluster.complaint(*words[:2], "coordinator", "--force")
         cluster.muster(*words, "--force")
         assert "revoked" in str(refusal(cluster, cluster.coordinator, source, "Status"))
 
@@ -169,8 +168,8 @@ def test_no_coordinator_starts_from_a_restore_that_was_killed(cluster, backup, t
 def test_nothing_that_exists_is_overwritten(cluster, backup, tmp_path):
     path = tmp_path / "backup"
     path.write_bytes(backup)
-    result = cluster.muster("backup", path, "--state-dir", cluster.coordinator.state, check=False)
-    assert "exists already" in result.stderr
+    refused = cluster.complaint("backup", path, "--state-dir", cluster.coordinator.state)
+    assert "exists already" in refused
     assert "is not empty" in restore(cluster, path, tmp_path).stderr
     assert "another process is using" in restore(cluster, path, cluster.coordinator.state).stderr
     assert os.listdir(tmp_path) == ["backup"]
@@ -178,6 +177,6 @@ def test_nothing_that_exists_is_overwritten(cluster, backup, tmp_path):
 
 
 def test_a_folder_that_is_no_coordinators_gives_no_backup(cluster, tmp_path):
-    result = cluster.muster("backup", tmp_path / "backup", "--state-dir", tmp_path, check=False)
-    assert "as the coordinator's user" in result.stderr
+    refused = cluster.complaint("backup", tmp_path / "backup", "--state-dir", tmp_path)
+    assert "as the coordinator's user" in refused
     assert os.listdir(tmp_path) == []

@@ -1,8 +1,6 @@
 """libmuster's communicator, with a process for each rank."""
 
-import contextlib
 import itertools
-import json
 import re
 import signal
 import subprocess
@@ -71,27 +69,26 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def world(tmp_path):
+def world(stack, tmp_path):
     """Makes a job, whose ranks have met. `address` is where rank 0 dials."""
-    with contextlib.ExitStack() as stack:
 
-        def world(cluster, size, *flags, address=None):
-            job = next(NAMES)
-            cluster.muster("job", "create", job, "--world-size", size, *flags)
-            ranks = []
-            for rank in range(size):
-                detour = {"MUSTER_ADDRESS": address} if address and rank == 0 else {}
-                ranks.append(Rank(job, rank, tmp_path, cluster.env | detour))
-                stack.callback(ranks[-1].close)
-            for rank in [rank.start("barrier").go() for rank in ranks]:
-                rank.results()
-            return ranks
+    def world(cluster, size, *flags, address=None):
+        job = next(NAMES)
+        cluster.muster("job", "create", job, "--world-size", size, *flags)
+        ranks = []
+        for rank in range(size):
+            detour = {"MUSTER_ADDRESS": address} if address and rank == 0 else {}
+            ranks.append(Rank(job, rank, tmp_path, cluster.env | detour))
+            stack.callback(ranks[-1].close)
+        for rank in [rank.start("barrier").go() for rank in ranks]:
+            rank.results()
+        return ranks
 
-        yield world
+    return world
 
 
 def newest_job(cluster):
-    return json.loads(cluster.muster("job", "list", "--json").stdout)["jobs"][-1]
+    return cluster.json("job", "list")["jobs"][-1]
 
 
 def noise(count, seed, dtype="f4"):

@@ -13,9 +13,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import muster
-from callers import lacking
 from harness import PATIENCE, wait_until
+from machine import lacking
 from namespaces import Namespace, find_privilege
+from processes import threads_of
 
 VALUES = 300_000
 WEIGHTS = {
@@ -217,8 +218,7 @@ def test_a_restart_keeps_an_admins_start_and_a_trainers_run(site):
 def stalled(pid, thread_name):
     """Holds one thread still, as a disk that does not answer would."""
     seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    (thread,) = (int(t.name) for t in tasks if (t / "comm").read_text().strip() == thread_name)
+    (thread,) = (int(task.name) for task in threads_of(pid, thread_name))
 
     def ptrace(request):
         return ctypes.CDLL(None).ptrace(request, thread, None, None) == 0

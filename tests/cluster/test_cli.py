@@ -2,13 +2,12 @@
 
 import json
 import re
-import socket
 
 import pytest
 
 from callers import claims_of, login
 from checkpoints import Checkpoint
-from harness import Cluster, clean_environment, run
+from harness import Cluster, run
 
 COMMANDS = {
     "dev": [],
@@ -48,19 +47,6 @@ def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster"), 1, models) as cluster:
         cluster.muster("model", "load", "tiny")
         yield cluster
-
-
-@pytest.fixture
-def env(tmp_path):
-    return clean_environment(tmp_path / "home")
-
-
-@pytest.fixture
-def closed_address():
-    """Of a port that is ours, and refuses connections."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
 def assert_fails(result, status, cause):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callers import call, channel_to, login
+from callers import call, channel_to, hello_from, login
 from harness import PATIENCE, Daemon, wait_until
 from relay import Relay
 
@@ -23,12 +23,8 @@ def listener():
         yield listener
 
 
-def hello_from(listener):
-    return {
-        "model_types": ["mixtral"],
-        "hardware": {"cores": 1, "memory_bytes": 1 << 30},
-        "address": f"127.0.0.1:{listener.getsockname()[1]}",
-    }
+def address_of(listener):
+    return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 @contextlib.contextmanager
@@ -78,7 +74,7 @@ def test_a_worker_that_is_turned_away_asks_again_on_the_same_connection(start, l
             """Each dial-back lasts until its deadline, as nobody accepts it."""
             hellos[:] = [each for each in hellos if not each.done()]
             for _ in range(most + 1 - len(hellos)):
-                wish = hello_from(listener)
+                wish = hello_from(address_of(listener))
                 hellos.append(crowd.start("Coordinator/Hello", wish, PATIENCE, "unary_unary"))
             return f"admits {most} workers at a time" in worker.log
 
@@ -103,7 +99,7 @@ def test_a_connection_that_is_given_up_just_after_its_handshake_is_closed(
     tls.set_alpn_protocols(["h2"])
     with ThreadPoolExecutor() as pool:
         hello = pool.submit(
-            call, cluster, cluster.coordinator, folder, "Hello", **hello_from(listener)
+            call, cluster, cluster.coordinator, folder, "Hello", **hello_from(address_of(listener))
         )
         with tls.wrap_socket(listener.accept()[0], server_side=True) as dial_back:
             assert "did not answer" in hello.result().problem

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from checkpoints import Checkpoint
-from harness import BIN, PATIENCE, assert_no_sanitizer_report, clean_environment, run
+from harness import BIN, PATIENCE, assert_no_sanitizer_report, run
 
 STATUS = "--", BIN / "muster", "status", "--json"
 
@@ -25,8 +25,8 @@ def temporary(tmp_path):
 
 
 @pytest.fixture
-def env(tmp_path, temporary):
-    return clean_environment(tmp_path / "home") | {"TMPDIR": str(temporary)}
+def env(env, temporary):
+    return env | {"TMPDIR": str(temporary)}
 
 
 @pytest.fixture
@@ -75,15 +75,13 @@ class Running:
 
 
 @pytest.fixture
-def background(env):
-    with contextlib.ExitStack() as stack:
+def background(stack, env):
+    def background(*arguments):
+        running = stack.enter_context(contextlib.closing(Running(env, *arguments)))
+        running.watch()
+        return running
 
-        def background(*arguments):
-            running = stack.enter_context(contextlib.closing(Running(env, *arguments)))
-            running.watch()
-            return running
-
-        yield background
+    return background
 
 
 WAITER = """
@@ -198,8 +196,7 @@ def test_the_death_of_the_coordinator_ends_a_run_with_no_command(background):
 
 
 @pytest.mark.parametrize(("own", "expected"), [({}, "10000"), ({"GOMP_SPINCOUNT": "7"}, "7")])
-def test_openmp_is_told_to_share_the_cores_unless_the_user_has_chosen(tmp_path, own, expected):
-    inherited = clean_environment(tmp_path).items()
-    env = {name: value for name, value in inherited if "OMP_" not in name} | own
+def test_openmp_is_told_to_share_the_cores_unless_the_user_has_chosen(env, own, expected):
+    env = {name: value for name, value in env.items() if "OMP_" not in name} | own
     result = run("muster", "dev", "--workers", 0, "--", "printenv", "GOMP_SPINCOUNT", env=env)
     assert result.stdout.strip() == expected

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from callers import call, login, shifted_clock
+from callers import call, hello_from, login
 from harness import free_port, wait_until
+from machine import shifted_clock
 from relay import Relay
 
 
@@ -31,14 +32,13 @@ def test_a_sound_cluster_has_no_trouble(start, checkpoint):
     assert result.stdout == "Found no trouble with the coordinator or its 2 workers.\n"
 
 
-def test_an_address_that_nobody_reaches_is_found(start):
+def test_an_address_that_nobody_reaches_is_found(start, closed_address):
     cluster = start()
-    nowhere = f"127.0.0.1:{free_port()}"
-    worker = cluster.add_worker("--advertise", nowhere, wait=False)
+    worker = cluster.add_worker("--advertise", closed_address, wait=False)
     wait_until(lambda: "dialled back" in worker.log, "it has been dialled")
     result = cluster.muster("doctor", check=False)
     assert result.returncode == 1
-    assert f"it advertises {nowhere}" in result.stdout
+    assert f"it advertises {closed_address}" in result.stdout
     assert "To mend it: restart it with --advertise" in result.stdout
 
 
@@ -94,10 +94,9 @@ def test_slow_links_are_found_both_ways(start):
 
 def test_a_worker_of_another_release_is_found(start, tmp_path):
     cluster = start()
-    hello = {"model_types": ["mixtral"], "hardware": {"cores": 1, "memory_bytes": 1}}
     folder = login(cluster, tmp_path / "login", "worker")
     place = cluster, cluster.coordinator, folder
-    reply = call(*place, "Hello", release="0.0.7", address=cluster.address, **hello)
+    reply = call(*place, "Hello", release="0.0.7", **hello_from(cluster.address))
     assert "runs Muster 0.0.7" in findings(cluster)["version", reply.worker_id]["trouble"]
 
 
@@ -112,8 +111,8 @@ def test_a_lost_worker_and_its_model_are_found(start, checkpoint):
     assert "8 experts have none" in found["model", "tiny"]["trouble"]
 
 
-def test_a_coordinator_that_is_down_is_a_finding_too(cluster):
-    result = cluster.muster("doctor", "--address", f"127.0.0.1:{free_port()}", check=False)
+def test_a_coordinator_that_is_down_is_a_finding_too(cluster, closed_address):
+    result = cluster.muster("doctor", "--address", closed_address, check=False)
     assert result.returncode == 4
     assert "connection refused" in result.stdout
     assert "check that muster-coordinator is running" in result.stdout

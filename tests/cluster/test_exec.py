@@ -10,6 +10,7 @@ import pytest
 import muster
 from checkpoints import Checkpoint
 from harness import wait_until
+from processes import threads_of
 from raw import F32, assert_serves, call, exec_fields, fails
 
 ROWS = np.ones((2, 32), np.float32)
@@ -163,8 +164,7 @@ def test_an_idle_workers_compute_threads_never_wake(start, models):
     assert_serves(cluster, big)
 
     def activity():
-        tasks = Path(f"/proc/{cluster.workers[0].pid}/task").iterdir()
-        ours = [t for t in tasks if (t / "comm").read_text().startswith(("muster-co", "muster-po"))]
+        ours = threads_of(cluster.workers[0].pid, "muster-co", "muster-po")
         assert len(ours) >= 3
         return [(task / "schedstat").read_text() for task in ours]
 

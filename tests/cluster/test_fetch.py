@@ -81,7 +81,7 @@ def test_one_copy_on_a_worker_is_enough(tmp_path, models, checkpoint):
         assert_serves(cluster, checkpoint)
         assert counters(cluster, bare).fetched_bytes == 3 * checkpoint.expert_bytes
         assert counters(cluster, holder).fetched_bytes == 0
-        assert "no worker has it" in cluster.muster("model", "load", "absent", check=False).stderr
+        assert "no worker has it" in cluster.complaint("model", "load", "absent")
 
 
 def test_peers_caches_serve_once_the_checkpoint_is_gone_but_never_a_damaged_file(start, checkpoint):

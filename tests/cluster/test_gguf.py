@@ -10,7 +10,7 @@ import pytest
 
 import muster
 from ggufs import TYPES, dequantized, exact_experts, random_layer, write_gguf
-from harness import clean_environment, run
+from harness import run
 
 LAYERS = [
     None,
@@ -21,8 +21,7 @@ DOWN = b"blk.1.ffn_down_exps.weight"
 
 
 @pytest.fixture
-def inspect(tmp_path):
-    env = clean_environment(tmp_path / "home")
+def inspect(env):
     return lambda *words, **options: run("muster", "model", "inspect", *words, env=env, **options)
 
 

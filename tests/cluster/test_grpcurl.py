@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from callers import login, member_id, tool
+from callers import login, member_id
 from checkpoints import Checkpoint
 from harness import PATIENCE, ROOT, Cluster
+from machine import tool
 
 pytestmark = pytest.mark.heavy
 

@@ -1,19 +1,16 @@
 """Workers that are lost, join, slow down or are drained, while calls go on."""
 
-import json
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import muster
-from callers import lacking
 from checkpoints import Checkpoint
 from harness import run, wait_until
-from namespaces import TOOLS, Host, Network
+from namespaces import Host, Network
 from raw import assert_serves, fails
 from serving import Traffic, await_shares, counters, holdings, model_of
 
@@ -109,8 +106,8 @@ def test_without_room_a_loss_waits_and_a_drain_is_refused(start, checkpoint):
     cluster.muster("model", "load", "tiny")
     leaving = cluster.workers[1]
     for command in ("drain", "remove"):
-        refused = cluster.muster("worker", command, leaving.id, check=False)
-        assert re.search(f"cannot leave worker {leaving.id}.*no room for 11", refused.stderr)
+        refused = cluster.complaint("worker", command, leaving.id)
+        assert re.search(f"cannot leave worker {leaving.id}.*no room for 11", refused)
     cluster.await_state(leaving, "active")
     assert_serves(cluster, checkpoint)
 
@@ -243,29 +240,17 @@ def test_status_names_the_straggler_and_where_the_time_goes(start, checkpoint, p
 
 
 def test_replicas_are_on_different_hosts_and_a_partition_fails_no_call(tmp_path):
-    if not shutil.which("nft", path=TOOLS["PATH"]):
-        lacking("nftables")
     Checkpoint(tmp_path / "models" / "tiny", experts=12)
     with Network(tmp_path) as network:
         hub, far = Host(network, "hub", "10.9.0.1"), Host(network, "far", "10.9.0.2")
-        coordinator = hub.start(
-            "muster-coordinator", "--model-dir", tmp_path / "models", *IMPATIENT
-        )
-        wait_until(lambda: "muster-worker --join" in coordinator.log, "the coordinator is up")
-        token = hub.muster("token", "create", "--role", "worker").strip()
+        hub.start_coordinator("--model-dir", tmp_path / "models", *IMPATIENT)
+        token = hub.token("--role", "worker")
         for number, host in enumerate([hub, hub, far]):
-            host.start(
-                "muster-worker",
-                "--join",
-                token,
-                "--state-dir",
-                Path(tmp_path, str(number)),
-                "--listen",
-                f"0.0.0.0:{7101 + number}",
-            )
+            place = "--state-dir", tmp_path / str(number), "--listen", f"0.0.0.0:{7101 + number}"
+            host.start("muster-worker", "--join", token, *place)
 
         def by_host():
-            status = json.loads(hub.muster("status", "--json"))
+            status = hub.status()
             active = {w["id"]: w["host_name"] for w in status["workers"] if w["state"] == "active"}
             counts = {
                 s["worker_id"]: s["expert_count"]

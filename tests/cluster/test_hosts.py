@@ -33,27 +33,19 @@ def network(tmp_path):
 
 def start_coordinator(host):
     """Returns the words of the join command that it prints."""
-    coordinator = host.start("muster-coordinator", "--model-dir", host.home / "models")
-    found = wait_until(
-        lambda: re.search(r"^(muster-worker .*)\n", coordinator.log, re.MULTILINE),
-        "the coordinator prints the join command",
-    )
-    return shlex.split(found[1])
+    coordinator = host.start_coordinator("--model-dir", host.home / "models")
+    return shlex.split(coordinator.says(r"(?m)^muster-worker .*\n")[0])
 
 
 def join(host, command, models, *flags):
     return host.start(*(models if word == "DIR" else word for word in command), *flags)
 
 
-def status(host):
-    return json.loads(host.muster("status", "--json"))
-
-
 def await_workers(host, expected):
     """`expected` gives the state and address of the worker on each host, by the host's name."""
 
     def matching():
-        workers = {worker["host_name"]: worker for worker in status(host)["workers"]}
+        workers = {worker["host_name"]: worker for worker in host.status()["workers"]}
         seen = {name: (worker["state"], worker["address"]) for name, worker in workers.items()}
         return seen == expected and workers
 
@@ -102,7 +94,7 @@ def test_three_hosts_run_a_model_and_one_changes_its_address(network):
     assert certified_addresses(steady) == {"10.7.0.2"}
 
     assert re.search(r"tiny +ready", head.muster("model", "load", "tiny"))
-    assert [share["expert_count"] for share in status(head)["models"][0]["shares"]] == [4, 4]
+    assert [share["expert_count"] for share in head.status()["models"][0]["shares"]] == [4, 4]
     assert_every_expert_computes(head, checkpoint)
 
     # With its copy gone, the worker can serve only what it still holds.
@@ -111,7 +103,7 @@ def test_three_hosts_run_a_model_and_one_changes_its_address(network):
     moved = await_workers(head, expected | {"right": ("active", "10.7.0.33:7101")})["right"]
     assert (moved["id"], moved["pid"]) == (workers["right"]["id"], roaming.pid)
     assert certified_addresses(roaming) == {"10.7.0.33"}
-    wait_until(lambda: status(head)["models"][0]["state"] == "ready", "the model is ready")
+    wait_until(lambda: head.status()["models"][0]["state"] == "ready", "the model is ready")
     assert_every_expert_computes(head, checkpoint)
 
     left.muster("login", head.muster("token", "create", "--role", "client"))
@@ -137,15 +129,14 @@ def test_a_worker_that_cannot_be_dialled_back_is_pending_until_it_can(network):
 
 def test_a_worker_gets_no_reserved_name_even_if_it_answers_there(network):
     head, odd = Host(network, "head", "10.7.0.1"), Host(network, "odd", "10.7.0.2")
-    (head.home / "hosts").write_text("10.7.0.2 coordinator.muster.internal\n")
-    head.shell('mount --bind "$1" /etc/hosts', head.home / "hosts")
+    head.know_names("10.7.0.2 coordinator.muster.internal\n")
     flags = "--advertise", "Coordinator.Muster.Internal"
     worker = join(odd, start_coordinator(head), odd.home, *flags)
     assert worker.process.wait(PATIENCE) == 1
     assert "cannot go in a certificate" in worker.log
     names = alternative_names((worker.state / "cert.pem").read_bytes())
     assert not any("coordinator" in name.lower() for name in names)
-    assert [entry["state"] for entry in status(head)["workers"]] != ["active"]
+    assert [entry["state"] for entry in head.status()["workers"]] != ["active"]
 
 
 def test_a_worker_that_reaches_the_coordinator_by_loopback_still_advertises_an_interface(network):
@@ -164,6 +155,8 @@ def test_a_second_worker_on_a_host_finds_a_port_of_its_own(network):
     join(host, command, host.home, "--state-dir", host.home / "second")
 
     def active():
-        return {entry["address"] for entry in status(host)["workers"] if entry["state"] == "active"}
+        return {
+            entry["address"] for entry in host.status()["workers"] if entry["state"] == "active"
+        }
 
     wait_until(lambda: len(active()) == 2, "two workers are active at different addresses")

@@ -1,6 +1,5 @@
 """Jobs and unary collectives: making and keeping jobs, who may use them, and shutting down."""
 
-import json
 import socket
 import time
 
@@ -24,12 +23,11 @@ def cluster(tmp_path_factory):
 
 
 def create(cluster, name, world_size, *flags):
-    made = cluster.muster("job", "create", name, "--world-size", world_size, "--json", *flags)
-    return json.loads(made.stdout)
+    return cluster.json("job", "create", name, "--world-size", world_size, *flags)
 
 
 def jobs(cluster, *flags):
-    listed = json.loads(cluster.muster("job", "list", "--json", *flags).stdout)["jobs"]
+    listed = cluster.json("job", "list", *flags)["jobs"]
     return {job["settings"]["name"]: job for job in listed}
 
 
@@ -154,8 +152,8 @@ def test_a_mistake_is_named_and_makes_no_job(cluster, words, status, cause):
 def test_a_name_or_a_port_in_use_is_refused(cluster):
     port = create(cluster, "taken", 2, "--xgboost", "127.0.0.1:0")["settings"]["xgboost"]
     again = ["job", "create", "--world-size", 3]
-    assert "a job 'taken' already" in cluster.muster(*again, "taken", check=False).stderr
-    assert "in use" in cluster.muster(*again, "x", "--xgboost", port, check=False).stderr
+    assert "a job 'taken' already" in cluster.complaint(*again, "taken")
+    assert "in use" in cluster.complaint(*again, "x", "--xgboost", port)
     assert jobs(cluster)["taken"]["settings"]["world_size"] == 2
     assert "x" not in jobs(cluster)
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ import pytest
 
 import muster
 from checkpoints import Checkpoint
-from harness import BIN, PATIENCE, wait_until
+from harness import PATIENCE, wait_until
 from raw import assert_serves, call, exec_fields, fails
 
 
@@ -42,8 +41,8 @@ def test_loading_again_changes_nothing_and_a_name_is_not_taken_over(start, model
     namesake = Checkpoint(models / "elsewhere" / "tiny", seed=1)
     for _ in range(2):
         cluster.muster("model", "load", checkpoint.path)
-    refused = cluster.muster("model", "load", namesake.path, "--name", "tiny", check=False)
-    assert "unload it or choose another name" in refused.stderr
+    refused = cluster.complaint("model", "load", namesake.path, "--name", "tiny")
+    assert "unload it or choose another name" in refused
     cluster.muster("model", "load", namesake.path)
     first, second = (model["name"] for model in cluster.status()["models"])
     assert_serves(cluster, checkpoint, model=first)
@@ -60,7 +59,7 @@ def test_unloading_frees_the_name_and_the_memory_at_once(start, models, checkpoi
         assert_serves(cluster, current)
         cluster.muster("model", "unload", "m")
     wait_until(lambda: not held(cluster, cluster.workers[0]), "the worker is empty")
-    assert "no model 'm'" in cluster.muster("model", "unload", "m", check=False).stderr
+    assert "no model 'm'" in cluster.complaint("model", "unload", "m")
 
 
 def test_a_worker_that_missed_an_unload_drops_only_the_coordinators_model(start, checkpoint):
@@ -78,8 +77,8 @@ def test_a_worker_that_missed_an_unload_drops_only_the_coordinators_model(start,
 
 def test_with_two_replicas_either_worker_is_enough(start, checkpoint):
     cluster = start(2)
-    refused = cluster.muster("model", "load", "tiny", "--replicas", 3, check=False)
-    assert "3 replicas need as many active workers, and there are 2" in refused.stderr
+    refused = cluster.complaint("model", "load", "tiny", "--replicas", 3)
+    assert "3 replicas need as many active workers, and there are 2" in refused
     cluster.muster("model", "load", "tiny", "--replicas", 2)
     cluster.workers[0].stop()
     cluster.await_model("tiny", "degraded")
@@ -147,8 +146,8 @@ def test_a_model_that_does_not_fit_is_refused_with_the_numbers(start, models, ch
     cluster = start(2, worker_flags=["--memory", "1M"])
     cluster.muster("model", "load", checkpoint.path)
     Checkpoint(models / "big", hidden=256, inner=256)
-    refused = cluster.muster("model", "load", "big", check=False)
-    assert re.search(r"not fit: 8 experts of 7.. KiB need 6.0. MiB.*no room for 6", refused.stderr)
+    refused = cluster.complaint("model", "load", "big")
+    assert re.search(r"not fit: 8 experts of 7.. KiB need 6.0. MiB.*no room for 6", refused)
     with fails("RESOURCE_EXHAUSTED", r"do not fit: 2 of them need 1.5. MiB.*of its 1.00 MiB"):
         call(cluster, cluster.workers[0], "Load", path="big", assignments=[{"experts": [0, 1]}])
     assert_serves(cluster, checkpoint)
@@ -211,8 +210,7 @@ def test_a_load_that_waits_for_a_frozen_worker_always_ends(start, checkpoint, ev
     cluster = start(2, coordinator_flags=["--heartbeat-timeout", "3s" if event == "dies" else "1m"])
     slow = cluster.workers[1]
     slow.freeze()
-    command = [BIN / "muster", "model", "load", "tiny"]
-    with subprocess.Popen(command, env=cluster.env, stderr=subprocess.PIPE, text=True) as loading:
+    with cluster.running("model", "load", "tiny") as loading:
         cluster.await_model("tiny", "loading")
         with fails("UNAVAILABLE", "still loading"):
             assert_serves(cluster, checkpoint)
@@ -240,7 +238,7 @@ def test_a_failed_load_spares_a_namesake_that_was_loaded_directly(start, models,
     (worker,) = cluster.workers
     call(cluster, worker, "Load", path="tiny", assignments=[{"experts": [0, 1]}])
     namesake = Checkpoint(models / "elsewhere" / "tiny", seed=1)
-    assert "another name" in cluster.muster("model", "load", namesake.path, check=False).stderr
+    assert "another name" in cluster.complaint("model", "load", namesake.path)
     # This load waits its turn behind the undoing of the one that failed.
     cluster.muster("model", "load", namesake.path, "--name", "other")
     assert held(cluster, worker) == {"tiny": 2, "other": 8}

@@ -1,13 +1,12 @@
 """A worker's states, and what survives when daemons stop, die or freeze."""
 
 import contextlib
-import socket
 import sqlite3
 import time
 
 import pytest
 
-import muster
+from callers import hello_from, revoked_token
 from harness import wait_until
 from raw import assert_serves, call, fails
 
@@ -15,15 +14,8 @@ IMPATIENT = ["--heartbeat-timeout", "2s"]
 
 
 @pytest.fixture
-def hello():
-    """What a worker says whose address takes no connection."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield {
-            "model_types": ["mixtral"],
-            "hardware": {"cores": 1, "memory_bytes": 1 << 30},
-            "address": f"127.0.0.1:{held.getsockname()[1]}",
-        }
+def hello(closed_address):
+    return hello_from(closed_address)
 
 
 def test_status_shows_hardware_load_and_counters(start, checkpoint):
@@ -177,25 +169,9 @@ def test_a_frozen_coordinator_does_not_blame_its_workers(start):
 
 def test_a_worker_learns_a_revocation_after_the_coordinator_lost_an_earlier_one(start):
     cluster = start(1)
-    (worker,) = cluster.workers
-
-    def revoke_a_new_token():
-        token = cluster.token("client")
-        listed = call(cluster, cluster.coordinator, "ListTokens").tokens
-        cluster.muster("token", "revoke", listed[-1].claims.id)
-
-        def is_refused():
-            try:
-                call(cluster, worker, "Ping", token)
-            except muster.UnauthenticatedError:
-                return True
-            return False
-
-        wait_until(is_refused, "the worker refuses the token")
-
-    revoke_a_new_token()
+    revoked_token(cluster, "client")
     cluster.coordinator.stop()
     with contextlib.closing(sqlite3.connect(cluster.coordinator.state / "muster.db")) as store:
         store.executescript("DELETE FROM revocations")  # as restoring a backup would
     cluster.restart_coordinator()
-    revoke_a_new_token()
+    revoked_token(cluster, "client")

@@ -1,7 +1,6 @@
 """Engines in processes of their own: dead and revoked peers, and a peer that breaks the rules.
 tests/unit/messaging has the C API itself."""
 
-import contextlib
 import itertools
 import os
 import queue
@@ -13,7 +12,7 @@ import numpy as np
 import pytest
 
 import muster
-from c_peers import Peer
+from c_peers import start_peer
 from callers import claims_of
 from harness import BIN, PATIENCE, Cluster, wait_until
 from muster._channel import Channel
@@ -46,15 +45,13 @@ def job(admin):
 
 
 @pytest.fixture
-def peer(daemons, job, tmp_path):
-    with contextlib.ExitStack() as stack:
+def peer(stack, daemons, job, tmp_path):
+    def start(*ranks, timeout=40, prefix=(), **variables):
+        env = daemons.env | variables
+        started = start_peer(tmp_path, env, job, *ranks, timeout=timeout, prefix=prefix)
+        return stack.enter_context(started)
 
-        def start(rank, *watched, timeout=40, prefix=(), **variables):
-            command = [*prefix, BIN / "test-c-peer", job, *map(str, (rank, timeout, *watched))]
-            started = Peer(tmp_path / f"{next(_numbers)}.log", command, daemons.env | variables)
-            return stack.enter_context(contextlib.closing(started))
-
-        yield start
+    return start
 
 
 def assert_echoes(comm, rank, size=100):
@@ -183,24 +180,22 @@ def test_another_user_on_the_host_gets_tls(admin, job, peer):
     peer(0, 1).says("rank 1: TLS")
 
 
-def test_ranks_on_other_hosts_find_each_other_and_notice_a_partition(tmp_path):
-    with Network(tmp_path) as network, contextlib.ExitStack() as stack:
-        first, second = Host(network, "first", "10.7.0.1"), Host(network, "second", "10.7.0.2")
-        coordinator = first.start("muster-coordinator")
-        wait_until(lambda: "muster-worker" in coordinator.log, "the coordinator is up")
-        first.muster("job", "create", "far", "--world-size", 2)
-        token = first.muster("token", "create", "--job", "far").strip()
+def test_ranks_on_other_hosts_find_each_other_and_notice_a_partition(stack, tmp_path):
+    network = stack.enter_context(Network(tmp_path))
+    first, second = Host(network, "first", "10.7.0.1"), Host(network, "second", "10.7.0.2")
+    first.start_coordinator()
+    first.muster("job", "create", "far", "--world-size", 2)
 
-        def start(host, name, *arguments, **variables):
-            command = [*host.prefix, BIN / "test-c-peer", "far", *arguments]
-            started = Peer(tmp_path / f"{name}.log", command, host.env | variables)
-            return stack.enter_context(contextlib.closing(started))
+    def start(host, *ranks, **variables):
+        env = host.env | variables
+        started = start_peer(tmp_path, env, "far", *ranks, timeout=2, prefix=host.prefix)
+        return stack.enter_context(started)
 
-        start(first, "zero", "0", "2")  # which reaches the coordinator over loopback
-        watcher = start(second, "one", "1", "2", "0", MUSTER_TOKEN=token)
-        watcher.says("rank 0: TLS")
-        first.partition()
-        watcher.says(r"rank 0 ended with 14: lost rank 0 at 10\.7\.0\.1")
+    start(first, 0)  # which reaches the coordinator over loopback
+    watcher = start(second, 1, 0, MUSTER_TOKEN=first.token("--job", "far"))
+    watcher.says("rank 0: TLS")
+    first.partition()
+    watcher.says(r"rank 0 ended with 14: lost rank 0 at 10\.7\.0\.1")
 
 
 @pytest.mark.parametrize("shared", ["1", "0"])

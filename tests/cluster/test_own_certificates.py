@@ -31,8 +31,7 @@ class OwnCluster(contextlib.ExitStack):
 
     def start(self):
         coordinator = self.daemon("muster-coordinator", "coordinator")
-        found = wait_until(lambda: re.search(r"listening at (\S+),", coordinator.log), "it listens")
-        self.address = found[1]
+        self.address = coordinator.says(r"listening at (\S+),")[1]
         self.daemons = (
             coordinator,
             self.daemon("muster-worker", "w1", "--coordinator", self.address),
@@ -141,11 +140,11 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)
-def test_a_daemon_names_the_mistake_in_its_certificates(tmp_path, mistake):
+def test_a_daemon_names_the_mistake_in_its_certificates(env, tmp_path, mistake):
     program, command, cause = MISTAKES[mistake]
     make_certificates(tmp_path, more=command)
     flags = "--tls-dir", tmp_path / "bad", "--listen", "127.0.0.1:0"
-    result = run(program, *flags, env=clean_environment(tmp_path / "home"), timeout=10)
+    result = run(program, *flags, env=env)
     assert result.returncode in (1, 3)
     assert cause in result.stderr
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from checkpoints import Checkpoint
-from harness import BIN, PATIENCE, wait_until
+from harness import BIN, PATIENCE
 from namespaces import Host
 from proxy import HEAD, HEAD_NAME, PROXY, PROXY_HOST, ProxiedCluster
 
@@ -282,9 +282,8 @@ def test_a_coordinator_behind_a_port_forward_is_reached_at_the_gateway(cluster):
     for port in (7100, 443):
         gateway.spawn("socat", f"TCP4-LISTEN:{port},fork", "TCP4:10.10.0.2:7100")
         gateway.await_listener(port)
-    coordinator = hidden.start("muster-coordinator", "--san", "10.9.0.1")
-    wait_until(lambda: "muster-worker " in coordinator.log, "the coordinator is up")
-    token = hidden.muster("token", "create", "--role", "client").strip()
+    hidden.start_coordinator("--san", "10.9.0.1")
+    token = hidden.token("--role", "client")
 
     python = Python(outside)
     for flags, address in (([], "10.9.0.1:7100"), (["--address", "10.9.0.1:443"], "10.9.0.1:443")):

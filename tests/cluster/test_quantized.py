@@ -1,7 +1,6 @@
 """Experts of every quantised type, beside the `gguf` package's dequantisation."""
 
 import contextlib
-import json
 
 import gguf
 import numpy as np
@@ -134,12 +133,10 @@ def test_quantising_while_loading_is_no_worse_than_the_gguf_packages(start, mode
     rows = np.random.default_rng(0).standard_normal((64, 512), np.float32)
     pairs = [(row, 1) for row in range(len(rows))]
     cluster = start(2)
-    loaded = json.loads(cluster.muster("model", "load", path, "--quantize", bits, "--json").stdout)
+    loaded = cluster.json("model", "load", path, "--quantize", bits)
     assert loaded["manifest"]["formats"] == [kind.name.lower()]
-    inspected = cluster.muster("model", "inspect", path, "--quantize", bits, "--json")
-    assert (
-        json.loads(inspected.stdout)["worker_bytes"] == loaded["bytes"] < path.stat().st_size * 0.6
-    )
+    inspected = cluster.json("model", "inspect", path, "--quantize", bits)
+    assert inspected["worker_bytes"] == loaded["bytes"] < path.stat().st_size * 0.6
 
     cluster.workers[0].kill()
     cluster.workers[0].start()
@@ -164,9 +161,8 @@ def test_what_cannot_be_quantised_is_kept_or_refused(start, models, mixed):
     assert "f16, q4_0" in cluster.muster("model", "load", narrow, "--quantize", 4).stdout
     layer = random_layer(0, ["F32"] * 3)
     layer[1][1].view(np.float32)[2, 5, 7] = np.nan
-    result = cluster.muster(
-        "model", "load", write_gguf(models / "nan.gguf", [layer]), "--quantize", 8, check=False
-    )
-    assert "layer 0 expert 2: a weight of" in result.stderr
-    result = cluster.muster("model", "inspect", mixed[0], "--quantize", 8, check=False)
-    assert "quantised already, as q8_0" in result.stderr
+    nan = write_gguf(models / "nan.gguf", [layer])
+    refused = cluster.complaint("model", "load", nan, "--quantize", 8)
+    assert "layer 0 expert 2: a weight of" in refused
+    refused = cluster.complaint("model", "inspect", mixed[0], "--quantize", 8)
+    assert "quantised already, as q8_0" in refused

@@ -1,7 +1,6 @@
 """Certificates and the join file's token, over more than their lifetimes."""
 
 import datetime
-import json
 import socket
 import ssl
 import stat
@@ -99,7 +98,7 @@ def test_the_join_file_always_has_a_token_that_works(start, tmp_path):
     wait_until(lambda: path.read_text() != first, "it is replaced")
     cluster.add_worker("--join", path)
     assert "mu1." not in cluster.coordinator.log
-    members = json.loads(cluster.muster("member", "list", "--json").stdout)["members"]
+    members = cluster.json("member", "list")["members"]
     assert members[-1]["token_id"] == claims_of(path.read_text()).id
 
 

@@ -4,8 +4,7 @@ import os
 
 import pytest
 
-from harness import Daemon
-from namespaces import find_privilege
+from namespaces import in_cgroup
 
 CGROUPS = {
     "v2": ("0::/pod/app", {"pod/cpu.max": "50000 100000", "pod/app/memory.max": "1000000000"}),
@@ -24,15 +23,7 @@ CGROUPS = {
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core shows no limit")
 @pytest.mark.parametrize("version", CGROUPS)
 def test_threads_and_memory_honour_the_cgroup(start, tmp_path, version):
-    """The worker sees these files in place of the system's, in a mount namespace of its own."""
-    membership, limits = CGROUPS[version]
-    for name, text in {"self": membership, **limits}.items():
-        (tmp_path / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "groups" / name).write_text(text + "\n")
-    script = 'mount --bind "$0" /sys/fs/cgroup; mount --bind "$0/self" /proc/$$/cgroup; exec "$@"'
-    prefix = ["unshare", *find_privilege()[0], "--mount", "sh", "-ec", script, tmp_path / "groups"]
     cluster = start()
-    flags = ["--join", cluster.token("worker"), "--listen", "127.0.0.1:0"]
-    cluster.workers.append(Daemon("muster-worker", tmp_path / "w", flags, cluster.base_env, prefix))
-    hardware = cluster.await_state(cluster.workers[0], "active")["hardware"]
+    cluster.prefix = in_cgroup(tmp_path / "groups", *CGROUPS[version])
+    hardware = cluster.await_state(cluster.add_worker(wait=False), "active")["hardware"]
     assert (hardware["cores"], hardware["memory_bytes"]) == (1, 800_000_000)

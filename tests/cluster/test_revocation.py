@@ -1,7 +1,6 @@
 """Shutting out a token, a member and a worker."""
 
 import contextlib
-import json
 
 import grpc
 import numpy as np
@@ -110,14 +109,14 @@ def test_a_removed_worker_exits_and_cannot_come_back_as_itself(start):
 def test_a_removed_first_admin_is_replaced_at_the_next_start(start, tmp_path):
     cluster = start()
     first = member_id(cluster.credentials)
-    assert "cannot remove itself" in cluster.muster("member", "remove", first, check=False).stderr
+    assert "cannot remove itself" in cluster.complaint("member", "remove", first)
     second = login(cluster, tmp_path / "second", "admin")
     cluster.muster("member", "remove", first, "--credentials", second)
     assert cluster.muster("status", check=False).returncode == 3
 
     cluster.coordinator.stop()
     cluster.restart_coordinator()
-    members = json.loads(cluster.muster("member", "list", "--json").stdout)["members"]
+    members = cluster.json("member", "list")["members"]
     assert {member["id"] for member in members} == {*map(member_id, (cluster.credentials, second))}
     assert member_id(cluster.credentials) != first
 

@@ -10,6 +10,7 @@ from callers import (
     ExecStream,
     alternative_names,
     call,
+    hello_from,
     login,
     new_key,
     public_pem,
@@ -67,12 +68,7 @@ def test_enroll_needs_a_token_and_a_strong_key(cluster):
 def test_a_worker_gets_no_certificate_for_another_workers_address(start, tmp_path):
     cluster = start(1)
     folder = login(cluster, tmp_path / "login", "worker")
-    hello = {
-        "model_types": ["mixtral"],
-        "hardware": {"cores": 1, "memory_bytes": 1},
-        "address": cluster.workers[0].address,
-        "public_key": public_pem(new_key()),
-    }
+    hello = hello_from(cluster.workers[0].address) | {"public_key": public_pem(new_key())}
     reply = call(cluster, cluster.coordinator, folder, "Hello", **hello)
     assert reply.certificate == ""
     assert "another member answers there" in reply.problem

@@ -1,19 +1,18 @@
 """`muster run`: what a command gets, and how it ends."""
 
-import contextlib
 import json
 import os
 import re
 import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from callers import lacking, member_id
+from callers import member_id
 from harness import BIN, PATIENCE, ROOT, Cluster, assert_no_sanitizer_report, run, wait_until
+from machine import lacking
 from processes import FAMILY, await_gone, is_alive, parent_of, peak_megabytes
 
 RUNNER = ["--allow-run", "--resource", "CPU=2"]
@@ -41,15 +40,8 @@ def by_rank(text):
     return [lines[rank] for rank in sorted(lines)]
 
 
-@contextlib.contextmanager
 def running(cluster, script, *flags):
-    command = [BIN / "muster", "run", *flags, "--", "sh", "-c", script]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, env=cluster.env, text=True, **pipes) as owner:
-        try:
-            yield owner
-        finally:
-            owner.kill()
+    return cluster.running("run", *flags, "--", "sh", "-c", script)
 
 
 def finish(owner):

@@ -1,16 +1,14 @@
 """muster train, as an operator uses it."""
 
-import contextlib
 import json
 import re
-import subprocess
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import muster
-from harness import BIN, PATIENCE
+from harness import PATIENCE
 
 ONES = {"w": np.ones(300_000, np.float32)}
 
@@ -76,20 +74,9 @@ def test_a_run_is_steered_and_its_status_shows_its_trainers(train, admin, weight
     assert admin.runs() == []
 
 
-@contextlib.contextmanager
-def watching(daemons):
-    command = [BIN / "muster", "train", "status", "--watch"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=daemons.env, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def test_watching_follows_a_run_to_its_end(train, daemons, admin, weights):
     train("create", "r", "--weights", weights, "--total-steps", 1)
-    with watching(daemons) as watcher, admin.trainer() as trainer:
+    with daemons.running("train", "status", "--watch") as watcher, admin.trainer() as trainer:
         assert "step 0 of 1" in watcher.stdout.readline()
         trainer.pull()
         trainer.push(ONES, 1, 0.25)

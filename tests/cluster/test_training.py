@@ -47,9 +47,8 @@ class Scene:
 
 
 @pytest.fixture
-def scene(cluster):
-    with contextlib.ExitStack() as stack:
-        yield lambda cluster=cluster, **settings: Scene(stack, cluster, **settings)
+def scene(stack, cluster):
+    return lambda cluster=cluster, **settings: Scene(stack, cluster, **settings)
 
 
 def test_pushes_are_weighted_by_samples_and_status_tells_of_them(scene):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from callers import lacking
-from harness import BIN, clean_environment, run
+from harness import BIN, run
+from machine import lacking
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 BRIEFLY = ("--trainers", "2", "--steps", "160", "--topk", "0.01")
@@ -17,10 +17,10 @@ pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture
-def env(tmp_path):
+def env(env):
     if not DATA.is_dir():
         lacking("dataset-fashion-mnist")
-    return clean_environment(tmp_path / "home")
+    return env
 
 
 def last_weights(result):

@@ -8,7 +8,6 @@ import shlex
 import socket
 import stat
 import textwrap
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -21,31 +20,21 @@ from callers import (
     alternative_names,
     certify,
     claims_of,
+    expired_token,
     login,
     member_id,
     nobody,
     refusal,
+    revoked_token,
     unpack,
 )
-from harness import Cluster, Daemon, clean_environment, run, wait_until
+from harness import Cluster, Daemon, run
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster"), 1) as cluster:
         yield cluster
-
-
-@pytest.fixture(scope="module")
-def stranger(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("stranger")) as cluster:
-        yield cluster
-
-
-@pytest.fixture
-def env(tmp_path):
-    """A user who has never met a cluster."""
-    return clean_environment(tmp_path / "newcomer")
 
 
 def join(token, env, *flags):
@@ -123,23 +112,6 @@ def test_a_workers_certificate_names_itself_and_its_address(cluster):
     }
 
 
-def expired(cluster, _):
-    token = cluster.token("worker", "--ttl", "1s")
-    wait_until(lambda: time.time() >= claims_of(token).expires + 0.1, "the token expires")
-    return token
-
-
-def revoked(cluster, _):
-    token = cluster.token("worker")
-    cluster.muster("token", "revoke", claims_of(token).id)
-    worker = cluster.workers[0]
-    wait_until(
-        lambda: isinstance(refusal(cluster, worker, token, "Ping"), muster.UnauthenticatedError),
-        "the worker has heard",
-    )
-    return token
-
-
 def promoted(cluster, _):
     token = cluster.token("client")
     claims = claims_of(token)
@@ -155,8 +127,8 @@ BAD_TOKENS = {
         "secret is wrong",
     ),
     "changed role": (promoted, "secret is wrong"),
-    "expired": (expired, "token expired at"),
-    "revoked": (revoked, "was revoked"),
+    "expired": (lambda cluster, _: expired_token(cluster, "worker"), "token expired at"),
+    "revoked": (lambda cluster, _: revoked_token(cluster, "worker"), "was revoked"),
     "another cluster's": (
         lambda cluster, stranger: altered(stranger.token("worker"), addresses=[cluster.address]),
         "another cluster",

@@ -125,7 +125,7 @@ def test_plaintext_opens_one_port_warns_and_lasts_only_while_it_is_asked_for(ser
 def test_a_printed_login_is_for_one_rank(serve, hospital):
     server = serve("--world-size", 2)
     for rank, login in enumerate(server.logins):
-        result = run("muster", *login, env=hospital.env, prefix=hospital.prefix)
+        result = hospital.run("muster", *login)
         assert f"job 'xgboost' rank {rank}" in result.stderr
 
 
@@ -172,7 +172,7 @@ def test_a_signal_stops_it_and_a_waiting_site_is_told(serve, hospital, number):
 def test_a_port_in_use_is_named(serve, operator, tmp_path, flags, complaint):
     serve("--world-size", 2)
     flags = "--world-size=2", "--state-dir", tmp_path, *flags
-    result = run("muster", "xgboost", *flags, env=operator.env, prefix=operator.prefix)
+    result = operator.run("muster", "xgboost", *flags)
     assert (result.returncode, result.stdout) == (1, "")
     assert complaint in result.stderr
 

@@ -1,6 +1,5 @@
 """XGBoost's protocol call by call, with each fault of XGBoost's own server."""
 
-import contextlib
 import functools
 
 import grpc
@@ -65,11 +64,8 @@ def assert_fails(future, code, *words):
 
 
 @pytest.fixture
-def new_world(cluster):
-    with contextlib.ExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_context(
-            World(cluster, *arguments, **options)
-        )
+def new_world(stack, cluster):
+    return lambda *arguments, **options: stack.enter_context(World(cluster, *arguments, **options))
 
 
 @pytest.fixture

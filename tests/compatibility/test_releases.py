@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 import harness
 import interfaces
 import muster
-from callers import shifted_clock
+from machine import shifted_clock
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/facts.json"))
 
@@ -57,12 +57,11 @@ def assert_saves_the_same(cluster, name, release, facts):
 def assert_is_whole(folder, release, facts):
     with harness.Cluster(folder, model_dir=folder / "models") as cluster:
         for kind in ("member", "token"):
-            listed = json.loads(cluster.muster(kind, "list", "--json").stdout)
+            listed = cluster.json(kind, "list")
             assert lines_of(facts[kind]) <= lines_of(listed)
         cluster.muster("status", "--credentials", folder / "kept")
         cluster.muster("status", "--token", folder / "token")
-        refused = cluster.muster("status", "--credentials", folder / "removed", check=False)
-        assert "revoked" in refused.stderr
+        assert "revoked" in cluster.complaint("status", "--credentials", folder / "removed")
 
         (job,) = cluster.status()["jobs"]
         assert (job["settings"]["world_size"], job["settings"]["timeout_seconds"]) == (3, 77)

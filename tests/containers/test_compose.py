@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callers import tool
 from checkpoints import Checkpoint
 from harness import ROOT, wait_until
+from machine import tool
 from pages import command
 
 CLIENT = ["--volume", f"{ROOT}/tests:/tests:ro", "--env", "PYTHONPATH=/tests"]

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from callers import tool
 from checkpoints import Checkpoint
 from harness import BIN, wait_until
 from kubelet import Node
 from kubernetes import ApiServer
+from machine import tool
 from namespaces import Host, Network
 from serving import Traffic
 
@@ -108,7 +108,7 @@ def test_pods_join_serve_and_are_upgraded_and_restored(node, stage, tmp_path):
     assert host.spawn("sh", "-ec", "\n".join(logging_in), env=settings).wait() == 0
 
     def workers():
-        return json.loads(host.muster("status", "--json", "--address", address))["workers"]
+        return host.status("--address", address)["workers"]
 
     first = workers()
     offers = {

@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 import muster
-from callers import tool
 from harness import BIN, ROOT, wait_until
 from kubernetes import PORT, ApiServer
+from machine import tool
 from namespaces import Host, Network
 from pages import command
 

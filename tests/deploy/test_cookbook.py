@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from callers import tool
 from checkpoints import Checkpoint
 from harness import BIN, ROOT, clean_environment, run
+from machine import tool
 from muster import _wire
 from pages import blocks
 

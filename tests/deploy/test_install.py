@@ -8,11 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from callers import tool
 from checkpoints import Checkpoint
 from harness import ROOT, clean_environment
+from machine import tool
 
-PROGRAMS = ["muster", "muster-coordinator", "muster-worker"]
+DAEMONS = ["muster-coordinator", "muster-worker"]
 EMBEDDER = """
 #include <stdio.h>
 #include <muster/coordinator.h>
@@ -106,7 +106,7 @@ def test_a_library_exports_what_its_headers_declare_and_no_more(
     assert exported == declared | {"MUSTER_0"}
 
 
-@pytest.mark.parametrize("command", [*PROGRAMS[1:], "muster train create", "muster doctor"])
+@pytest.mark.parametrize("command", [*DAEMONS, "muster train create", "muster doctor"])
 def test_the_man_pages_have_every_flag(shell, prefix, command):
     tool("man")
     page = shell('MANWIDTH=200 man --warnings -M "$1/share/man" "$2"', prefix, command.split()[0])
@@ -138,7 +138,7 @@ def test_bash_completes(shell, prefix, typed, offered):
     assert shell(script, prefix, *typed.split(" ")).split() == offered
 
 
-@pytest.mark.parametrize("program", PROGRAMS[1:])
+@pytest.mark.parametrize("program", DAEMONS)
 def test_systemd_accepts_the_units_and_finds_them_hardened(shell, prefix, tmp_path, program):
     tool("systemd-analyze")
     unit = (prefix / f"lib/systemd/system/{program}.service").read_text()

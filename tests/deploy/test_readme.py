@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from callers import lacking
 from harness import BIN, PATIENCE, ROOT, wait_until
 from hosts import COMMON, FAMILIES
 from llamas import LLAMA, Llama
+from machine import lacking
 from namespaces import Host, Network
 from pages import blocks, command, commands
 

@@ -1,19 +1,17 @@
 """A clock that a test can put forward, for the programs that it starts."""
 
 import time
-from pathlib import Path
 
-from callers import lacking
+from machine import faketime
 
 
 class Clock:
     """`prefix` runs a program by this clock. gRPC's own timers do not notice a jump."""
 
     def __init__(self, file):
-        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
         self.prefix = [
             "env",
-            f"LD_PRELOAD={library or lacking('faketime')}",
+            f"LD_PRELOAD={faketime()}",
             f"FAKETIME_TIMESTAMP_FILE={file}",
             "FAKETIME_NO_CACHE=1",
         ]

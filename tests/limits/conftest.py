@@ -1,5 +1,3 @@
-import contextlib
-
 import pytest
 
 from checkpoints import Checkpoint
@@ -25,12 +23,6 @@ def limit(request):
     return values[0] if len(values) == 1 else values
 
 
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A coordinator and a worker with the model "tiny", for a whole file's tests."""
@@ -40,12 +32,6 @@ def cluster(tmp_path_factory):
     with Cluster(folder, 1, folder / "models", **options) as cluster:
         cluster.muster("model", "load", "tiny")
         yield cluster
-
-
-@pytest.fixture
-def models(tmp_path):
-    (tmp_path / "models").mkdir()
-    return tmp_path / "models"
 
 
 @pytest.fixture

@@ -138,6 +138,16 @@ class Connection:
             assert left > 0, f"timed out waiting until {what}"
             self.listen(min(left, 0.02))
 
+    def answered(self, calls):
+        """Waits until each has a reply or has ended, and returns them."""
+        self.wait(lambda: all(call.answered or call.ended for call in calls), "each is answered")
+        return calls
+
+    def ended(self, call):
+        """Waits for its end, and returns it."""
+        self.wait(lambda: call.ended, "the call ends")
+        return call
+
     def listen(self, seconds):
         """Takes what comes first within that time."""
         try:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from callers import call, certify, nobody
+from callers import call, certify, hello_from, nobody
 from harness import PATIENCE
 
 
@@ -51,14 +51,11 @@ def worker_stand_in(cluster, ids):
     """One server for all of these, which are active until they miss their heartbeats."""
     names = [f"{id}.worker.muster.internal" for id in ids]
     server = StandIn(cluster, "muster://worker/any", *names)
-    hardware = {"cores": 1, "memory_bytes": 1 << 30, "speed": 1 << 30}
-    hello = {"model_types": ["mixtral"], "hardware": hardware, "address": server.address}
+    hello = hello_from(server.address)
+    hello["hardware"]["speed"] = 1 << 30
     for id in ids:
-        place = (
-            cluster,
-            cluster.coordinator,
-            nobody(cluster, **certify(cluster, f"muster://worker/{id}")),
-        )
+        member = nobody(cluster, **certify(cluster, f"muster://worker/{id}"))
+        place = cluster, cluster.coordinator, member
         call(*place, "Hello", **hello)
         call(*place, "Heartbeat")
     return server

@@ -22,19 +22,9 @@ LATENESS = 10  # of a timer on a busy machine
 CONNECTION = 1000  # calls that fit on one
 
 
-def answered(client, calls):
-    client.wait(lambda: all(call.answered or call.ended for call in calls), "each is answered")
-    return calls
-
-
-def ended(client, call):
-    client.wait(lambda: call.ended, "the call ends")
-    return call
-
-
 def reflect(client, count):
     """Streams that the server has answered once, and waits to hear more on."""
-    return answered(client, [client.open(REFLECT, b"", end=False) for _ in range(count)])
+    return client.answered([client.open(REFLECT, b"", end=False) for _ in range(count)])
 
 
 @tries("Open calls on a connection", "1,024")
@@ -79,7 +69,7 @@ def test_a_caller_that_does_not_read_is_answered_no_further(
     member = login(cluster, tmp_path / "member", "client")
     deaf, method = connect(daemon.address, member), f"{service}/Exec"
     large = exec_request(zeros(1), limit // 16 // (4 * HIDDEN) - 1)
-    unread = [answered(deaf, [deaf.open(method, large)])[0] for _ in range(17)]
+    unread = [deaf.answered([deaf.open(method, large)])[0] for _ in range(17)]
     assert not any(call.ended for call in unread)
 
     second = connect(daemon.address, member)
@@ -95,7 +85,7 @@ def test_a_caller_that_does_not_read_is_answered_no_further(
         second.cancel(call)
     second.settle()
     deaf.socket.close()
-    assert not any(call.ended for call in answered(second, waiting[1::2]))
+    assert not any(call.ended for call in second.answered(waiting[1::2]))
 
 
 @tries("The time that such a call has to be sent and read", "2 s", "1 s")
@@ -113,7 +103,7 @@ def test_a_stranger_cannot_keep_a_call_unfinished(cluster, connect, limit):
     reading.send(halfway, framed(b"x", GIB))
     deaf.flush()
     for client, call in stalls:
-        ended(client, call)
+        client.ended(call)
         assert limit[0] <= time.monotonic() - since < sum(limit) + LATENESS
     assert halfway.failed_with(f"may take {limit[0]} s")
     reading.settle()
@@ -122,7 +112,7 @@ def test_a_stranger_cannot_keep_a_call_unfinished(cluster, connect, limit):
 
 def test_a_watch_takes_nothing_after_its_request(cluster, connect):
     client = connect(cluster.address, window=KIB)
-    assert ended(client, client.open(WATCH, b"", b"more")).failed_with("more than one request")
+    assert client.ended(client.open(WATCH, b"", b"more")).failed_with("more than one request")
 
 
 @tries("Unfinished calls that have no identity or were refused", "1,024")
@@ -134,8 +124,8 @@ def test_among_too_many_strangers_the_oldest_gives_way(start, limit):
         with Connection(cluster.address) as first, Connection(cluster.address) as rest:
             calls = [first.open(CHECK, end=False) for _ in range(2)]
             first.settle()
-            answered(rest, [rest.open(CHECK, b"") for _ in range(limit - 1)])
-            ended(first, calls[0])
+            rest.answered([rest.open(CHECK, b"") for _ in range(limit - 1)])
+            first.ended(calls[0])
             first.settle()
             return not any(call.failed_with("may take") for call in calls) and calls
 
@@ -163,9 +153,9 @@ def test_only_so_many_watch_a_servers_health(start, connect, limit):
     cluster = start()
     watchers, late = (connect(cluster.address, window=KIB) for _ in range(2))
     for _ in range(8):
-        calls = answered(watchers, [watchers.open(WATCH, b"") for _ in range(limit // 8)])
+        calls = watchers.answered([watchers.open(WATCH, b"") for _ in range(limit // 8)])
         assert not any(call.ended for call in calls)
-    assert ended(late, late.open(WATCH, b"")).failed_with(f"{limit} callers are watching")
+    assert late.ended(late.open(WATCH, b"")).failed_with(f"{limit} callers are watching")
 
 
 @tries("Received by gRPC and not yet taken, from all callers", "50%")
@@ -180,7 +170,7 @@ def test_messages_that_never_end_take_only_a_share_of_memory(start, connect, tmp
     client.settle()
     assert not call.ended
     client.send_zeros(call, share * 7 // 8)
-    ended(client, call)
+    client.ended(call)
     assert peak_megabytes(cluster.coordinator.pid) < memory / 1e6
     assert cluster.status()["coordinator"]["pid"]
 

@@ -56,8 +56,7 @@ def test_a_request_with_tensors_is_bounded(cluster, connect, limit, method):
     absent = encode("ExecRequest", model="absent")  # a job's name is the same field
     for size, words in ((limit, "'absent'"), (limit + 1, f"vs. {limit}")):
         call = client.open_large(f"Coordinator/{method}", padded(absent, size), size)
-        client.wait(lambda call=call: call.ended, "it is answered")
-        assert call.failed_with(words), call
+        assert client.ended(call).failed_with(words), call
 
 
 @pytest.mark.parametrize(
@@ -88,7 +87,7 @@ def test_a_reply_is_bounded(cluster, limit):
         server.replies["ListTokens"] = whole(b"", limit)
         cluster.muster(*command)
         server.replies["ListTokens"] = whole(b"", limit + 1)
-        assert "at most 16.0 MiB" in cluster.muster(*command, check=False).stderr
+        assert "at most 16.0 MiB" in cluster.complaint(*command)
 
 
 def assert_one_alone_is_refused(client, method, requests, words):

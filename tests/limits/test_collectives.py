@@ -83,8 +83,7 @@ def test_a_request_of_another_project_is_bounded(start, caller, connect, limit, 
     for size, words in ((limit - 1, outcome), (limit, f"vs. {limit - 1}")):
         client = connect(address, window=KIB, tls=False)
         call = client.open_large(path, padded(b"", size), size)
-        client.wait(lambda call=call: call.ended, "it is answered")
-        assert call.failed_with(words), call
+        assert client.ended(call).failed_with(words), call
 
 
 @pytest.mark.slow

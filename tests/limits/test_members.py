@@ -9,7 +9,7 @@ import pytest
 
 import muster
 from callers import call, certify, claims_of, new_key, public_pem, unpack
-from harness import BIN, clean_environment, run, wait_until
+from harness import BIN, clean_environment, run
 from limits.calls import encode
 from limits.caps import capped
 from limits.page import GIB, tries
@@ -40,9 +40,8 @@ def test_a_token_names_only_the_first_interfaces(tmp_path, limit):
     with Network(tmp_path) as network:
         host = Host(network, "host", addresses[0])
         host.shell('for each; do ip address add "$each/24" dev eth0; done', *addresses[1:])
-        coordinator = host.start("muster-coordinator")
-        wait_until(lambda: "muster-worker" in coordinator.log, "the coordinator is up")
-        token = unpack(host.muster("token", "create", "--role", "client").strip())
+        host.start_coordinator()
+        token = unpack(host.token("--role", "client"))
     assert token.addresses == [f"{each}:7100" for each in [*addresses[:limit], "127.0.0.1"]]
 
 

@@ -1,14 +1,13 @@
 """The limits on listeners and shared memory."""
 
-import contextlib
 import mmap
 import re
 from pathlib import Path
 
 import pytest
 
-from c_peers import Peer
-from harness import BIN, PATIENCE, wait_until
+from c_peers import start_peer
+from harness import PATIENCE, wait_until
 from limits.caps import capped
 from limits.page import KIB, tries
 from muster._peers.passport import Passport
@@ -19,12 +18,10 @@ def peer(cluster, admin, stack, tmp_path):
     """Starts a rank of a job that is named as the test's folder is."""
     admin("CreateJob", settings={"name": tmp_path.name, "world_size": 2})
 
-    def start(rank, *watched):
-        command = [*capped(), BIN / "test-c-peer", tmp_path.name, *map(str, (rank, 600, *watched))]
-        started = Peer(
-            tmp_path / f"{rank}.log", command, cluster.env | {"MUSTER_SHARED_MEMORY": "1"}
-        )
-        return stack.enter_context(contextlib.closing(started))
+    def start(*ranks):
+        env = cluster.env | {"MUSTER_SHARED_MEMORY": "1"}
+        started = start_peer(tmp_path, env, tmp_path.name, *ranks, timeout=600, prefix=capped())
+        return stack.enter_context(started)
 
     return start
 
@@ -39,9 +36,7 @@ def test_a_listener_takes_only_so_many_peers(admin, peer, connect, tmp_path, lim
 
     def greet(count):
         peers = connect(address, tmp_path, window=KIB)
-        calls = [peers.open("Peer/Talk", end=False) for _ in range(count)]
-        peers.wait(lambda: all(call.answered or call.ended for call in calls), "each is answered")
-        return calls
+        return peers.answered([peers.open("Peer/Talk", end=False) for _ in range(count)])
 
     assert not any(call.ended for _ in range(8) for call in greet(limit // 8))
     assert greet(1)[0].failed_with(f"at most {limit} peers")

@@ -10,8 +10,9 @@ import pytest
 
 from checkpoints import Checkpoint, write_safetensors
 from harness import clean_environment, run
-from limits.caps import capped, in_small_machine, with_mounts
+from limits.caps import capped, in_small_machine
 from limits.page import KIB, MIB, case, tries
+from namespaces import with_mounts
 from raw import call, exec_fields, fails
 
 SMALLEST = {"layers": 1, "experts": 1, "hidden": 1, "inner": 1}

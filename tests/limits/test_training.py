@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from harness import wait_until
 from limits.calls import encode, whole
 from limits.caps import in_small_machine
 from limits.page import GIB, MIB, case, tries
+from processes import threads_of
 from raw import F32, fails
 from seats import Seat
 
@@ -171,19 +171,15 @@ def test_pulls_wait_while_too_many_older_ones_are_unread(cluster, seats, connect
 @tries("Admins' calls on runs at once", "64")
 def test_only_so_many_admins_calls_are_under_way(start, caller, limit):
     cluster = start()
-    admin = caller(cluster)
+    admin, pid = caller(cluster), cluster.coordinator.pid
     upload = admin("UploadWeights").upload
     (file,) = cluster.coordinator.state.rglob(upload)
     file.unlink()
     os.mkfifo(file)  # whose writers wait for a reader
     waiting = [admin.start("UploadWeights", upload=upload) for _ in range(limit)]
 
-    def threads():
-        tasks = Path(f"/proc/{cluster.coordinator.pid}/task")
-        return sum(name.read_text() == "muster-admin\n" for name in tasks.glob("*/comm"))
-
     try:
-        wait_until(lambda: threads() == limit, "each has a thread")
+        wait_until(lambda: len(threads_of(pid, "muster-admin")) == limit, "each has a thread")
         with fails("RESOURCE_EXHAUSTED", f"{limit} changes to runs"):
             create(admin)
     finally:

@@ -12,9 +12,9 @@ import time
 import pytest
 
 import muster
-from c_peers import Peer
+from c_peers import start_peer
 from checkpoints import Checkpoint
-from harness import BIN, PATIENCE, wait_until
+from harness import PATIENCE, wait_until
 from limits.calls import encode, exec_request, zeros
 from limits.clock import Clock
 from limits.page import KIB, MIB, case, tries
@@ -177,26 +177,24 @@ def test_a_process_that_outlasts_sigkill_is_named_and_left(cluster, stack, tmp_p
     """One that is traced stays until its tracer has seen it die."""
     pid, go = tmp_path / "pid", tmp_path / "go"
     script = f"sleep 600 >/dev/null 2>&1 & echo $! >{pid}; until [ -e {go} ]; do sleep 0.1; done"
-    command = [BIN / "muster", "run", "--", "sh", "-c", script]
-    owner = stack.enter_context(contextlib.closing(Peer(tmp_path / "log", command, cluster.env)))
+    owner = stack.enter_context(cluster.running("run", "--", "sh", "-c", script))
     child = int(wait_until(lambda: pid.exists() and pid.read_text(), "it has a child"))
     assert ctypes.CDLL(None).ptrace(PTRACE_SEIZE, child, None, None) == 0
     stack.callback(os.waitpid, child, 0)
     with lasting(limit):
         go.touch()
-        owner.process.wait(PATIENCE)
+        owner.wait(PATIENCE)
     assert f"pid {child}, which it started, cannot be killed" in cluster.workers[0].log
 
 
 @pytest.mark.slow
 @tries("A silent peer, or connecting to one", "40 s")
 def test_a_frozen_peer_is_given_up(cluster, stack, tmp_path, limit):
-    def peer(rank, *watched):
-        command = [BIN / "test-c-peer", "peers", rank, "0", *watched]
-        return stack.enter_context(contextlib.closing(Peer(tmp_path / rank, command, cluster.env)))
+    def peer(*ranks):
+        return stack.enter_context(start_peer(tmp_path, cluster.env, "peers", *ranks, timeout=0))
 
     cluster.muster("job", "create", "peers", "--world-size", 2)
-    frozen, watcher = peer("0"), peer("1", "0")
+    frozen, watcher = peer(0), peer(1, 0)
     watcher.says("rank 0: ")
     with lasting(limit, early=1):  # it was last heard a moment ago
         frozen.process.send_signal(signal.SIGSTOP)
