@@ -3,7 +3,6 @@
 import re
 import shutil
 
-import gguf
 import numpy as np
 import pytest
 
@@ -11,7 +10,7 @@ import muster
 from checkpoints import Checkpoint
 from ggufs import random_layer, write_gguf
 from harness import Cluster, wait_until
-from raw import assert_serves, call, fails
+from raw import assert_serves, call, exec_fields, fails
 from serving import await_shares, counters, holdings, model_of
 
 
@@ -117,7 +116,7 @@ def test_a_latecomer_with_another_checkpoint_is_refused_with_both_fingerprints(
     Checkpoint(tmp_path / "others" / "tiny", seed=1)
     odd = add_bare_worker(cluster, "--model-dir", tmp_path / "others")
     shown = wait_until(
-        lambda: re.search(f"{odd.id} failed.*", cluster.muster("status").stdout), "so"
+        lambda: re.search(f"{odd.id} failed.*", cluster.muster("status").stdout), "it says why"
     )
     assert len(set(re.findall("[0-9a-f]{32}", shown[0]))) == 2
     await_shares(cluster, {cluster.workers[0]: 6})
@@ -132,7 +131,6 @@ def test_mixed_types_biases_and_quantising_are_fetched_as_they_are_read(start, m
 
     sizes = {"gate": 256, "up": 256, "down": 512}
     layers = [random_layer(0, ["MXFP4", "Q4_K", "F16"]), random_layer(1, ["Q8_0"] * 3)]
-    assert layers[0][0][0] is gguf.GGMLQuantizationType.MXFP4
     write_gguf(models / "oss.gguf", layers, "gpt-oss", edit=add_biases)
     write_gguf(models / "floats.gguf", [random_layer(2, ["BF16"] * 3)] * 2, "llama4")
     cluster = start(1)
@@ -143,8 +141,8 @@ def test_mixed_types_biases_and_quantising_are_fetched_as_they_are_read(start, m
             admin.load_model("oss.gguf", replicas=2).name,
             admin.load_model("floats.gguf", replicas=2, quantize=4).name,
         ]
-    fields = {"layer": 0, "rows": {"dtype": 1, "shape": rows.shape, "data": rows.tobytes()}}
-    fields |= {"pair_rows": [0, 1, 1], "pair_experts": [2, 0, 1], "weights": [0.5, 2, -1]}
+    assert [counters(cluster, w).fetched_bytes > 0 for w in cluster.workers] == [False, True]
+    fields = exec_fields(0, rows, [(0, 2), (1, 0), (1, 1)], weights=[0.5, 2, -1])
     for name in names:
         read, fetched = (call(cluster, w, "Exec", model=name, **fields) for w in cluster.workers)
         assert read.output.data == fetched.output.data

@@ -75,7 +75,7 @@ def test_revoking_closes_streams_everywhere_and_for_good(cluster, tmp_path, kind
 
 
 def test_a_stream_ends_when_its_token_expires(cluster):
-    with open_streams(cluster, cluster.token("client", "--ttl", "3s")) as streams:
+    with open_streams(cluster, cluster.token("client", "--ttl", "5s")) as streams:
         assert_closed(streams, "expired")
 
 

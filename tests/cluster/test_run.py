@@ -358,5 +358,7 @@ def test_a_mistake_is_named(cluster, arguments, words):
 )
 def test_a_worker_refuses_to_start_with_a_bad_offer(cluster, tmp_path, flags, words):
     arguments = "--state-dir", tmp_path, "--join", cluster.token("worker"), "--allow-run"
-    result = run("muster-worker", *arguments, *flags, env=cluster.base_env)
+    result = run(
+        "muster-worker", *arguments, "--listen", "127.0.0.1:0", *flags, env=cluster.base_env
+    )
     assert (result.returncode != 0, words in result.stderr) == (True, True), result.stderr

@@ -124,6 +124,7 @@ def test_plaintext_opens_one_port_warns_and_lasts_only_while_it_is_asked_for(ser
 
 def test_a_printed_login_is_for_one_rank(serve, hospital):
     server = serve("--world-size", 2)
+    assert len(server.logins) == 2
     for rank, login in enumerate(server.logins):
         result = hospital.run("muster", *login)
         assert f"job 'xgboost' rank {rank}" in result.stderr

@@ -148,10 +148,8 @@ def test_a_world_of_one_gets_its_own_bytes_whatever_the_sequence_and_root(new_wo
         (3, "Broadcast", 3),
         (3, "Allreduce", TYPES[package].index("float64"), SUM),
     ):
-        assert (
-            world.call(method, [b"%8s" % method[:8].encode()], *fields).strip()
-            == method[:8].encode()
-        )
+        own = method[:8].encode()
+        assert world.call(method, [own], *fields) == own
 
 
 def test_floats_are_summed_in_rank_order_whatever_the_order_of_arrival(world):

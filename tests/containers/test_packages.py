@@ -79,7 +79,7 @@ def test_the_package_and_the_wheel_run_the_main_job_under_systemd(podman, stage,
         muster backup /root/backup
         systemctl stop muster-coordinator
         rm -r /var/lib/muster/coordinator
-        ! muster restore /root/backup
+        if muster restore /root/backup; then exit 1; fi
         runuser -u muster -- muster restore - < /root/backup
         systemctl start muster-coordinator
     """)
