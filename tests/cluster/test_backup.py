@@ -115,7 +115,7 @@ def test_a_backup_amid_checkpoints_that_come_and_go_has_a_whole_one(start, tmp_p
             assert {"checkpoint.json", "model.safetensors"} <= set(os.listdir(step))
 
 
-def test_both_work_through_a_pipe_and_find_the_default_folder(cluster, tmp_path):
+def test_backup_and_restore_work_through_a_pipe_and_find_the_default_folder(cluster, tmp_path):
     script = '"$0" backup - --state-dir "$1" | "$0" restore -'
     folder = tmp_path / "muster/coordinator"
     folder.mkdir(parents=True)

@@ -52,7 +52,7 @@ def test_the_example_loads_a_model_and_prints_a_weighted_sum(start, checkpoint):
 
 
 @pytest.mark.parametrize("path", ["direct", "relayed"])
-def test_it_outlives_bad_input_a_freeze_and_a_move(cluster, checkpoint, path):
+def test_a_client_outlives_bad_input_a_freeze_and_a_move(cluster, checkpoint, path):
     worker = cluster.workers[0]
     with c_client(cluster, path) as call:
         assert_right(call, checkpoint)

@@ -103,7 +103,7 @@ def test_safetensors_loads_the_weights_and_the_optimisers_state(site):
     assert manifest["schedule"]["next_rate"] == 0.25
 
 
-def test_they_come_every_n_steps_and_at_the_end_and_the_last_k_stay(site):
+def test_checkpoints_come_every_n_steps_and_at_the_end_and_the_last_k_stay(site):
     here = site(checkpoint_every=2, keep_checkpoints=3, total_steps=7)
     (here.folder / "step-mine").mkdir()
     for step in (2, 4, 6):

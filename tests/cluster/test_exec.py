@@ -174,3 +174,13 @@ def test_an_idle_workers_compute_threads_never_wake(start, models):
         return activity() == before
 
     wait_until(is_still, "no compute thread runs")
+
+
+@pytest.mark.parametrize("shared", ["1", "0"])
+def test_exec_to_a_worker_on_the_same_host_shares_memory(start, checkpoint, shared):
+    cluster = start()
+    cluster.base_env["MUSTER_SHARED_MEMORY"] = shared
+    worker = cluster.add_worker()
+    cluster.muster("model", "load", "tiny")
+    assert_serves(cluster, checkpoint)
+    assert ("memfd:muster" in Path(f"/proc/{worker.pid}/maps").read_text()) == (shared == "1")

@@ -163,7 +163,7 @@ def test_a_part_that_is_missing_or_misnamed_is_named(inspect, models):
     assert "must end in -00001-of-00003.gguf" in inspect(first.rename(models / "one.gguf")).stderr
 
 
-def test_no_header_is_a_crash(inspect, models):
+def test_no_damage_to_a_header_crashes_the_reader(inspect, models):
     path = write_gguf(models / "fuzzed.gguf", LAYERS)
     sound, luck, statuses = path.read_bytes(), random.Random(1), set()
     for _ in range(60):

@@ -152,7 +152,7 @@ def test_grpcurl_can_play_a_worker(grpcurl, start, tmp_path, proof):
     assert (seen["hardware"]["cores"], seen["counters"]["calls"]) == (3, 7)
 
 
-def test_load_then_exec_on_a_worker(grpcurl, cluster, tiny, admin):
+def test_a_worker_loads_experts_and_computes_them(grpcurl, cluster, tiny, admin):
     address = cluster.workers[0].address
     load = {"model": "mine", "path": "tiny", "assignments": [{"layer": 1, "experts": [0, 3]}]}
     held = json.loads(grpcurl(admin, address, "muster.v1.Worker/Load", request=load))["model"]
@@ -167,7 +167,7 @@ def test_load_then_exec_on_a_worker(grpcurl, cluster, tiny, admin):
 
 
 @pytest.mark.parametrize("method", ["Exec", "ExecStream"])
-def test_weighted_exec_on_the_coordinator(grpcurl, cluster, tiny, admin, method):
+def test_the_coordinator_gives_a_weighted_sum(grpcurl, cluster, tiny, admin, method):
     rows = np.random.default_rng(2).standard_normal((2, tiny.hidden), np.float32)
     pairs, weights = [(0, 1), (0, 2), (1, 3)], [0.25, 0.75, 1]
     request = exec_request("tiny", 0, rows, pairs) | {"weights": weights}

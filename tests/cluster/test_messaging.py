@@ -5,7 +5,6 @@ import itertools
 import os
 import queue
 import signal
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -19,7 +18,6 @@ from muster._channel import Channel
 from muster._peers import items
 from muster._peers.passport import Passport
 from namespaces import Host, Network
-from raw import assert_serves
 
 STOP = 999
 _numbers = itertools.count()
@@ -196,13 +194,3 @@ def test_ranks_on_other_hosts_find_each_other_and_notice_a_partition(stack, tmp_
     watcher.says("rank 0: TLS")
     first.partition()
     watcher.says(r"rank 0 ended with 14: lost rank 0 at 10\.7\.0\.1")
-
-
-@pytest.mark.parametrize("shared", ["1", "0"])
-def test_exec_to_a_worker_on_the_same_host_shares_memory(start, checkpoint, shared):
-    daemons = start()
-    daemons.base_env["MUSTER_SHARED_MEMORY"] = shared
-    worker = daemons.add_worker()
-    daemons.muster("model", "load", "tiny")
-    assert_serves(daemons, checkpoint)
-    assert ("memfd:muster" in Path(f"/proc/{worker.pid}/maps").read_text()) == (shared == "1")

@@ -135,7 +135,7 @@ def test_the_proxy_resolves_a_name_that_the_site_cannot(cluster, reach):
     assert set(cluster.proxy.tunnels) == {f"{HEAD_NAME}:7100"}
 
 
-def test_no_proxy_is_honoured_and_grpc_s_own_reading_of_it_is_not(cluster, reach):
+def test_no_proxy_is_honoured_and_grpcs_own_reading_of_it_is_not(cluster, reach):
     assert reach(NO_PROXY="a.test, 10.7.0.0/24") == NO_ROUTE
     assert cluster.proxy.tunnels == []
     assert reach(no_proxy="0.1") is None

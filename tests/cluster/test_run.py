@@ -62,7 +62,7 @@ def everyone(families):
     return [pid for family in families for pid in family]
 
 
-def test_each_rank_gets_torchrun_s_variables_and_its_own_gpu(cluster):
+def test_each_rank_gets_torchruns_variables_and_its_own_gpu(cluster):
     result = cluster.muster("run", "-n", 3, "--resource", "GPU=1", "--", "env")
     ranks = [dict(line.split("=", 1) for line in lines) for lines in by_rank(result.stdout)]
     names = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "CUDA_VISIBLE_DEVICES", "MUSTER_GPU_IDS")
@@ -88,7 +88,7 @@ def test_spread_puts_one_on_each_worker(cluster):
     assert by_rank(result.stdout) == [["0"], ["0"]]
 
 
-def test_a_member_has_none_of_its_worker_s_secrets_or_descriptors(cluster):
+def test_a_member_has_none_of_its_workers_secrets_or_descriptors(cluster):
     script = 'echo "$PASSED/$CLOUD_SECRET/$A/$B/$CUDA_VISIBLE_DEVICES"; ls /proc/$$/fd; true'
     env = cluster.env | {"B": "from here", "CLOUD_SECRET": "nor the owner's"}
     result = shell(cluster, script, "--env", "A=x=y", "--env", "B", env=env)
@@ -142,7 +142,7 @@ def test_the_ranks_share_a_job_that_ends_with_the_run(cluster):
     assert cluster.status()["jobs"] == []
 
 
-def test_a_rank_s_token_is_good_for_nothing_else(cluster):
+def test_a_ranks_token_is_good_for_nothing_else(cluster):
     cluster.muster("job", "create", "other", "--world-size", 1)
     script = """"$0" run -- true; echo $?
         "$1" other 0 && echo joined
@@ -316,7 +316,7 @@ def test_a_folder_that_is_too_large_to_ship_names_the_file(cluster, tmp_path):
     assert "weights.bin" in result.stderr
 
 
-def test_a_member_that_runs_as_another_user_cannot_read_the_worker_s_key(start):
+def test_a_member_that_runs_as_another_user_cannot_read_the_workers_key(start):
     if os.geteuid() != 0:
         lacking("root")
     cluster = start()

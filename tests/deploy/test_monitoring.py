@@ -75,7 +75,7 @@ def test_each_alert_fires_for_its_trouble_and_not_otherwise(tmp_path):
     promtool("test", "rules", tmp_path / "tests.yaml")
 
 
-def test_they_and_the_manual_name_only_metrics_that_the_coordinator_has(tmp_path):
+def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exist(tmp_path):
     with busy_cluster(tmp_path) as cluster:
         text = cluster.coordinator.get("/metrics")[1]
     served = set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
