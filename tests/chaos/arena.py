@@ -75,9 +75,8 @@ class Arena:
         wait_until(self._has_every_worker, "the workers are active")
 
     def _has_every_worker(self):
-        return [worker["state"] for worker in self._head.status()["workers"]] == ["active"] * len(
-            HOSTS
-        )
+        states = [worker["state"] for worker in self._head.status()["workers"]]
+        return states == ["active"] * len(HOSTS)
 
     def is_whole(self):
         return self._has_every_worker() and self._head.status()["models"][0]["state"] == "ready"
