@@ -67,6 +67,7 @@ RIGHTS = {
         "RemoveMember": "admin",
         "Hello": "worker",
         "Heartbeat": "worker",
+        "HeartbeatStream": "worker",
         "PauseWorker": "admin",
         "DrainWorker": "admin",
         "ReadExpert": "worker",

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from callers import call, channel_to, hello_from, login
+from callers import call, channel_to, claims_of, hello_from, login, refusal
+from checkpoints import Checkpoint
 from harness import PATIENCE, Daemon, wait_until
 from relay import Relay
 
@@ -38,25 +39,58 @@ def soft_descriptor_limit(count):
         resource.setrlimit(resource.RLIMIT_NOFILE, usual)
 
 
-@pytest.mark.heavy
-def test_more_members_than_the_soft_limit_on_descriptors_join_and_return_after_a_kill(start):
-    count = 80
-    with soft_descriptor_limit(count):
-        cluster = start()
-    flags = ["--join", cluster.token("worker"), "--count", count]
-    members = Daemon("bench-members", cluster.folder / "members", flags, cluster.base_env)
-
+def await_active(cluster, count):
     def active():
         ids = {each["id"] for each in cluster.status()["workers"] if each["state"] == "active"}
         return len(ids) == count and ids
 
-    try:
-        first = wait_until(active, "all have joined", 2 * PATIENCE)
-        cluster.coordinator.kill()
-        cluster.restart_coordinator()
-        assert wait_until(active, "all are back", 2 * PATIENCE) == first
-    finally:
-        members.kill()
+    return wait_until(active, f"{count} workers are active", 2 * PATIENCE)
+
+
+def add_crowd(cluster, count, stack):
+    """Of light members, which refuse all but a dial-back."""
+    flags = ["--join", cluster.token("worker"), "--count", count]
+    crowd = Daemon("bench-members", cluster.folder / "members", flags, cluster.base_env)
+    stack.callback(crowd.kill)
+    return crowd
+
+
+@pytest.mark.heavy
+def test_more_members_than_the_soft_limit_on_descriptors_join_and_return_after_a_kill(start, stack):
+    count = 80
+    with soft_descriptor_limit(count):
+        cluster = start()
+    add_crowd(cluster, count, stack)
+    first = await_active(cluster, count)
+    cluster.coordinator.kill()
+    cluster.restart_coordinator()
+    assert await_active(cluster, count) == first
+
+
+@pytest.mark.heavy
+def test_the_last_worker_of_a_crowd_is_searched_and_hears_of_a_revocation(start, stack, tmp_path):
+    cluster = start()
+    crowd = add_crowd(cluster, 40, stack)
+    await_active(cluster, 40)
+    rare = Checkpoint(tmp_path / "elsewhere/rare")
+    last = cluster.add_worker("--model-dir", rare.path.parent)
+
+    assert cluster.json("model", "load", "rare", "--dry-run")["name"] == "rare"
+
+    token = cluster.token("client")
+    cluster.muster("token", "revoke", claims_of(token).id)
+    wait_until(lambda: refusal(cluster, last, token, "Ping"), "the worker refuses the token")
+    assert "Inspect" in crowd.log
+    assert "LearnRevocations" not in crowd.log, "each was dialled to be told"
+
+
+def test_a_worker_keeps_its_certificate_through_a_restart_of_the_coordinator(start):
+    cluster = start(1)
+    (worker,) = cluster.workers
+    before = (worker.state / "cert.pem").read_bytes()
+    cluster.restart_coordinator()
+    cluster.await_state(worker, "active")
+    assert (worker.state / "cert.pem").read_bytes() == before
 
 
 def test_a_worker_that_is_turned_away_asks_again_on_the_same_connection(start, listener):
