@@ -37,20 +37,34 @@ mu_field_values mu_control_field(const ProtobufCMessage *message,
                              stride};
 }
 
+/* Cleaned, one of these might become the name of something else. */
+static bool is_name(const ProtobufCFieldDescriptor *field) {
+    static const char *const names[] = {"name", "model", "job", "run"};
+    return mu_strings_contain((char *const *)names, MU_COUNT(names), field->name);
+}
+
+static mu_status clean_string(const ProtobufCFieldDescriptor *field, char *text, bool of_request) {
+    if (of_request && is_name(field) && !mu_text_is_printable(text))
+        return MU_ERROR(MU_INVALID_ARGUMENT, "a name must be UTF-8, with no control characters");
+    mu_text_clean_lines(text);
+    return MU_OK;
+}
+
 /* protobuf-c does not check UTF-8, and other decoders refuse a whole message for one bad string, so
  * one peer's could spoil every reply that repeats it. */
 // NOLINTNEXTLINE(misc-no-recursion): no message type contains itself
-static void clean_strings(ProtobufCMessage *message) {
+static mu_status clean_strings(ProtobufCMessage *message, bool of_request) {
     for (unsigned i = 0; i < message->descriptor->n_fields; i++) {
         const ProtobufCFieldDescriptor *field = &message->descriptor->fields[i];
         mu_field_values values = mu_control_field(message, field);
         for (size_t j = 0; j < values.count; j++) {
             if (field->type == PROTOBUF_C_TYPE_MESSAGE)
-                clean_strings(((ProtobufCMessage **)values.first)[j]);
+                MU_TRY(clean_strings(((ProtobufCMessage **)values.first)[j], of_request));
             else if (field->type == PROTOBUF_C_TYPE_STRING)
-                mu_text_clean_lines(((char **)values.first)[j]);
+                MU_TRY(clean_string(field, ((char **)values.first)[j], of_request));
         }
     }
+    return MU_OK;
 }
 
 mu_status mu_control_encode(const void *message, grpc_byte_buffer **out) {
@@ -77,11 +91,12 @@ static mu_status check_size(const ProtobufCMessageDescriptor *descriptor, size_t
 mu_status mu_control_unpack(const ProtobufCMessageDescriptor *descriptor, const void *bytes,
                             size_t size, void **out) {
     MU_TRY(check_size(descriptor, size));
+    MU_SCOPED(mu_pb_drop)
     ProtobufCMessage *message = protobuf_c_message_unpack(descriptor, NULL, size, bytes);
     if (!message)
         return MU_ERROR(MU_INVALID_ARGUMENT, "the message is not a %s", descriptor->short_name);
-    clean_strings(message);
-    *out = message;
+    MU_TRY(clean_strings(message, mu_text_ends_with(descriptor->short_name, "Request")));
+    *out = MU_TAKE(message);
     return MU_OK;
 }
 

@@ -12,7 +12,8 @@
 
 MU_MUST_USE mu_status mu_control_encode(const void *message, struct grpc_byte_buffer **out);
 
-/* Every string of the result is printable but for line ends: what was not has become '?'. */
+/* Every string of the result is printable but for line ends: what was not has become '?'. A request
+ * in which that would change a name is refused. */
 MU_MUST_USE mu_status mu_control_decode(const mu_codec *codec, struct grpc_byte_buffer *bytes,
                                         void **out);
 void mu_control_release(void *decoded);

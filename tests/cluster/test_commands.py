@@ -9,6 +9,7 @@ import pytest
 
 from checkpoints import Checkpoint
 from harness import BIN, PATIENCE, Cluster, assert_no_sanitizer_report, clean_environment, run
+from raw import call, fails
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +80,10 @@ def test_a_name_with_a_bad_byte_does_not_stand_for_another(cluster, kind, make, 
     assert len(json.loads(cluster.muster(kind, "list", "--json").stdout)[listed]) == 1
     assert all("is not a name" in result.stderr for result in results)
     assert [result.returncode for result in results] == [2, 2]
+
+
+def test_no_client_deletes_another_job_by_a_name_with_a_control_character(cluster):
+    cluster.muster("job", "create", "c?", "--world-size", 1)
+    with fails("INVALID_ARGUMENT", "no control characters"):
+        call(cluster, cluster.coordinator, "DeleteJob", name="c\x1b")
+    cluster.muster("job", "delete", "c?")
