@@ -26,7 +26,8 @@ struct mu_library {
     mu_engine *engine;
     mu_library_options options;
     mu_runner *readers[READERS]; /* each starts when it is first needed */
-    pthread_rwlock_t lock;       /* guards the volumes */
+    pthread_mutex_t searching;   /* held by whoever may change the volumes */
+    pthread_rwlock_t lock;       /* guards them from readers */
     volume volumes[VOLUMES];
 };
 
@@ -42,6 +43,7 @@ mu_status mu_library_create(mu_engine *bulk, const mu_library_options *options, 
     MU_TRY(MU_NEW(*out));
     **out = (mu_library){.engine = bulk,
                          .options = *options,
+                         .searching = PTHREAD_MUTEX_INITIALIZER,
                          .lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
     return MU_OK;
 }
@@ -51,6 +53,7 @@ void mu_library_destroy(mu_library *library) {
         mu_runner_drop(&library->readers[i]);
     for (size_t i = 0; i < VOLUMES; i++)
         mu_checkpoint_close(library->volumes[i].checkpoint);
+    pthread_mutex_destroy(&library->searching);
     pthread_rwlock_destroy(&library->lock);
     free(library);
 }
@@ -109,17 +112,20 @@ static mu_status read_volume(mu_library *library, const mu_pb_read_expert_reques
 /* The cause of a failure is dropped: it may name other checkpoints' fingerprints, which are what a
  * caller must know to read them. */
 static void search(mu_library *library, const mu_pb_read_expert_request *wish) {
-    pthread_rwlock_wrlock(&library->lock);
+    MU_LOCKED(&library->searching);
     volume *place = find_volume(library, wish->fingerprint);
-    if (!mu_text_equal(place->fingerprint, wish->fingerprint) ||
-        mu_now() - place->sought > SEARCH_INTERVAL) {
-        mu_checkpoint_drop(&place->checkpoint);
-        MU_SET_TEXT(place->fingerprint, wish->fingerprint);
-        mu_catalog_query query = {wish->path, wish->fingerprint, .quantize = wish->quantize};
-        if (mu_failed(mu_catalog_open(library->options.model_dirs, &query, &place->checkpoint)))
-            place->checkpoint = NULL;
-        place->sought = mu_now();
-    }
+    if (mu_text_equal(place->fingerprint, wish->fingerprint) &&
+        mu_now() - place->sought <= SEARCH_INTERVAL)
+        return;
+    volume found = {0};
+    MU_SET_TEXT(found.fingerprint, wish->fingerprint);
+    mu_catalog_query query = {wish->path, wish->fingerprint, .quantize = wish->quantize};
+    if (mu_failed(mu_catalog_open(library->options.model_dirs, &query, &found.checkpoint)))
+        found.checkpoint = NULL;
+    found.sought = mu_now();
+    MU_SCOPED(mu_checkpoint_drop) mu_checkpoint *replaced = place->checkpoint;
+    pthread_rwlock_wrlock(&library->lock);
+    *place = found;
     pthread_rwlock_unlock(&library->lock);
 }
 
