@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 from muster._errors import InvalidArgumentError
@@ -45,3 +46,8 @@ def check_name(name: Any, kind: str) -> str:
     if not isinstance(name, str):
         raise InvalidArgumentError(f"a {kind}'s name must be a string, not {name!r}")
     return name
+
+
+def list_names(names: str | Iterable[str]) -> list[str]:
+    """A lone name stands for itself, and not for its letters."""
+    return [names] if isinstance(names, str) else list(names)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from muster import _arrays, _wire
-from muster._checks import check_name
+from muster._checks import check_name, list_names
 from muster._errors import InvalidArgumentError
 
 PART_BYTES = 1 << 20
@@ -113,7 +113,7 @@ def describe(weights: Mapping[str, Any], buffers: Collection[str] = ()) -> list[
         raise InvalidArgumentError(
             f"weights must map names to arrays, and not be a {type(weights).__name__}"
         )
-    flagged = {buffers} if isinstance(buffers, str) else set(buffers)
+    flagged = set(list_names(buffers))
     if unknown := flagged - weights.keys():
         raise InvalidArgumentError(f"the buffer {unknown.pop()!r} is not among the weights")
     return [Spec.of(name, value, name in flagged) for name, value in weights.items()]

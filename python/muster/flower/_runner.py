@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from muster._checks import list_names
 from muster._cluster import Cluster, connect
 from muster._errors import FailedPreconditionError, InvalidArgumentError
 from muster._training.trainer import Assignment, Trainer
@@ -122,7 +123,7 @@ def run(
         clients = Clients(client, settings["config"])
         shard = options.get("shard") or 0
         weights = _own_weights(clients.get(shard, max(settings["min_workers"], shard + 1)))
-        buffers = [*options.pop("buffers", ()), *_doubles_to_average(status, weights)]
+        buffers = [*list_names(options.pop("buffers", ())), *_doubles_to_average(status, weights)]
         trainer = cluster.trainer(found.name, weights, buffers=buffers, **options)
         stack.enter_context(trainer)
         return _serve(clients, trainer, {name: array.dtype for name, array in weights.items()})

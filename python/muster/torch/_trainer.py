@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from muster._checks import check_index, check_number
+from muster._checks import check_index, check_number, list_names
 from muster._cluster import Cluster, connect
 from muster._errors import FailedPreconditionError, InvalidArgumentError
 from muster._training.config import Scalar
@@ -94,7 +94,8 @@ class Trainer:
         _check_optimizer(status["settings"], self.optimizer)
         # A run that has weights has settled already which of them it optimises.
         frozen = [] if status["parameters"] else self._model.frozen_names()
-        options["buffers"] = [*options.get("buffers", ()), *self._model.buffer_names, *frozen]
+        given = list_names(options.get("buffers", ()))
+        options["buffers"] = [*given, *self._model.buffer_names, *frozen]
         options["profile"] = self._model.profile() | dict(options.get("profile") or {})
         name = status["settings"]["name"]
         self._trainer = cluster.trainer(name, self._model.tensors(), **options)
