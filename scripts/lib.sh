@@ -324,7 +324,9 @@ build_test_llama() (
 )
 
 # A file's tests share their clusters, and so stay in one process. A later `-n 0` runs them in turn.
+# uv installs no bytecode, and unless that is kept each process compiles torch afresh.
 run_pytest() {
     local processes=$(($(nproc) + 1))
-    PATH=$venv/bin:$PATH "$venv/bin/pytest" -n "$((processes < 6 ? processes : 6))" --dist loadfile "$@"
+    PYTHONDONTWRITEBYTECODE='' PATH=$venv/bin:$PATH \
+        "$venv/bin/pytest" -n "$((processes < 6 ? processes : 6))" --dist loadfile "$@"
 }

@@ -13,7 +13,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import muster
 from harness import PATIENCE, wait_until
-from machine import lacking  # noqa: F401  (tests/interop has it from here)
 from muster import _credentials, _wire
 from muster._channel import Channel
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from families import COMMON, FAMILIES
 from harness import BIN, PATIENCE, ROOT, wait_until
-from hosts import COMMON, FAMILIES
 from llamas import LLAMA, Llama
 from machine import lacking
 from namespaces import Host, Network

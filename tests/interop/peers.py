@@ -9,8 +9,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from callers import channel_to, lacking
+from callers import channel_to
 from harness import PATIENCE, wait_until
+from machine import lacking
 
 RELEASES = {"3.2": "3.2.0", "2.0": "2.0.3"}
 TLS_FILES = {"server_cert": "ca.pem", "client_cert": "cert.pem", "client_key": "key.pem"}

@@ -16,9 +16,9 @@ import numpy as np
 import psutil
 import pytest
 
-from callers import lacking
 from harness import BIN, PATIENCE, Cluster, free_port, wait_until
 from llamas import ARCHITECTURES, LLAMA, Llama
+from machine import lacking
 
 PROMPT = "Experts are spread over all of the workers."
 QUICK = ("--threads", "1", "--ctx-size", "2048")

@@ -2,7 +2,6 @@
 collectives' results itself."""
 
 import contextlib
-import importlib.util
 import json
 import re
 import signal
@@ -24,16 +23,6 @@ pytestmark = pytest.mark.heavy
 RANK_PROGRAM = Path(__file__).with_name("torch_rank.py")
 WORLD_SIZE = 3
 PATIENCE = 150
-
-
-@pytest.fixture(scope="module", autouse=True)
-def bytecode_cache(tmp_path_factory):
-    """Where torch was installed without bytecode, each rank would compile it for ten seconds."""
-    with pytest.MonkeyPatch.context() as patch:
-        if not Path(importlib.util.find_spec("torch").cached).exists():
-            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
-        yield
 
 
 def run_all(folder, launches):
@@ -147,8 +136,6 @@ def test_muster_run_trains_the_example_and_recovers_from_a_killed_rank(tmp_path)
     with Network(tmp_path) as network:  # since torch's store listens on every interface
         host = Host(network, "trainer", "10.9.0.1")
         flags = ["-n", 2, "--placement", "spread", "--max-restarts", 1]
-        if "PYTHONPYCACHEPREFIX" in host.env:
-            flags += ["--env", "PYTHONPYCACHEPREFIX"]
         script = [sys.executable, "-c", SABOTEUR, ROOT / "examples/ddp.py", tmp_path / "ddp.pt"]
         command = ["dev", "--allow-run", "--", BIN / "muster", "run", *flags, "--", *script]
         result = run("muster", *command, env=host.env, prefix=host.prefix, timeout=PATIENCE)

@@ -11,8 +11,8 @@ import pytest
 
 import muster
 from checkpoints import Checkpoint
+from families import COMMON, FAMILIES
 from harness import Cluster
-from hosts import COMMON, FAMILIES
 
 _numbers = itertools.count()
 

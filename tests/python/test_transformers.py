@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import muster
+from families import COMMON, EXPERTS, FAMILIES, TOLERANCE, remote_layers
 from ggufs import write_gguf
-from hosts import COMMON, EXPERTS, FAMILIES, TOLERANCE, remote_layers
 
 pytestmark = pytest.mark.heavy
 
