@@ -7,17 +7,16 @@ take turns. A step during a pull is timed after them: the old weights must stay,
 new ones to fresh memory, which torch never does. Run scripts/test first.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
+from rig import BIN, make_parser, positive
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build/release/bin/bench-adamw"
+PROGRAM = BIN / "bench-adamw"
 WARM_UP = 2
 
 # Makes a step, and gives its seconds.
@@ -58,12 +57,10 @@ def take_turns(subjects: dict[str, Subject], trials: int) -> dict[str, tuple[flo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--parameters", type=int, default=100_000_000)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--trials", type=int, default=41)
+    parser = make_parser(__doc__)
+    parser.add_argument("--parameters", type=positive, default=100_000_000)
+    parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--trials", type=positive, default=41)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     command = PROGRAM, str(options.parameters), str(options.threads)

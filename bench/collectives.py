@@ -7,20 +7,18 @@ scale      64 KB from 4 to 256 ranks, each a process with its own connection
 neighbour  how long a small control call takes while the coordinator is busy with such a tensor
 """
 
-import argparse
 import itertools
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from rig import BIN, make_parser
 
 from callers import channel_to
-from harness import BIN, PATIENCE, Cluster
+from harness import PATIENCE, Cluster
+from processes import peak_megabytes
 
 LARGE = 256_000_000
 NAMES = (f"bench-{number}" for number in itertools.count())
@@ -42,11 +40,6 @@ def medians(process: subprocess.Popen[str]) -> list[float]:
     return [statistics.median(column) for column in columns]
 
 
-def peak_megabytes(cluster: Cluster) -> float:
-    status = Path(f"/proc/{cluster.coordinator.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6
-
-
 def bandwidth(cluster: Cluster) -> None:
     print("| Ranks | Muster, MB/s | OpenSSL, MB/s | Ratio | Coordinator's peak, MB |")
     print("|---|---|---|---|---|")
@@ -54,7 +47,7 @@ def bandwidth(cluster: Cluster) -> None:
         ours, raw = medians(start(cluster, ranks, LARGE, "--rounds=12", "--raw"))
         moved = 2 * ranks * LARGE / 1e6
         figures = f"{moved / ours:.0f} | {moved / raw:.0f} | {raw / ours:.0%}"
-        print(f"| {ranks} | {figures} | {peak_megabytes(cluster):.0f} |")
+        print(f"| {ranks} | {figures} | {peak_megabytes(cluster.coordinator.pid):.0f} |")
 
 
 def scale(cluster: Cluster) -> None:
@@ -63,7 +56,7 @@ def scale(cluster: Cluster) -> None:
         calls = f"--calls={2048 // ranks}"
         seconds, _ = medians(start(cluster, ranks, 65536, "--rounds=8", calls))
         figures = f"{1e3 * seconds:.2f} | {1e6 * seconds / ranks:.0f}"
-        print(f"| {ranks} | {figures} | {peak_megabytes(cluster):.0f} |")
+        print(f"| {ranks} | {figures} | {peak_megabytes(cluster.coordinator.pid):.0f} |")
 
 
 def neighbour(cluster: Cluster) -> None:
@@ -89,9 +82,7 @@ def neighbour(cluster: Cluster) -> None:
 
 def main() -> None:
     benchmarks = {each.__name__: each for each in (bandwidth, scale, neighbour)}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all three")
     names = parser.parse_args().names or list(benchmarks)
     if unknown := set(names) - set(benchmarks):

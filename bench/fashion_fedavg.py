@@ -8,10 +8,8 @@ take turns on one core. Each round's accuracy on the test set is appended to FOL
 again on the same folder, it goes on from its last round. It needs Debian's dataset-fashion-mnist.
 """
 
-import argparse
 import csv
 import gzip
-import sys
 import tempfile
 import threading
 import time
@@ -20,9 +18,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from rig import make_parser, positive
 from torch import nn
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
 import muster
 import muster.flower
@@ -168,12 +165,12 @@ def train(folder: Path, rounds: int, epochs: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = make_parser(__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     training = commands.add_parser("train")
     training.add_argument("folder", type=Path)
-    training.add_argument("--rounds", type=int, default=ROUNDS)
-    training.add_argument("--epochs", type=int, default=EPOCHS)
+    training.add_argument("--rounds", type=positive, default=ROUNDS)
+    training.add_argument("--epochs", type=positive, default=EPOCHS)
     plotting = commands.add_parser("plot")
     plotting.add_argument("folder", type=Path)
     plotting.add_argument("picture", type=Path)

@@ -6,7 +6,6 @@ The daemons keep their default settings. `replicas` needs nftables, and root or 
 """
 
 import contextlib
-import json
 import multiprocessing
 import os
 import signal
@@ -19,9 +18,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 import talker
+from rig import download_model, pin
 from talker import NAME, GenerationError, Token, generate
 
 from harness import Cluster, wait_until
@@ -61,15 +59,14 @@ def measure_replicas(folder: Path, models: str, path: str) -> None:
         for host in hosts:
             del host.env["MUSTER_SPEED"]
         hub = hosts[0]
-        coordinator = hub.start("muster-coordinator", "--model-dir", models)
-        wait_until(lambda: "muster-worker --join" in coordinator.log, "the coordinator is up")
-        token = hub.muster("token", "create", "--role", "worker").strip()
+        coordinator = hub.start_coordinator("--model-dir", models)
+        token = hub.token("--role", "worker")
         flags = ["--join", token, "--model-dir", models, "--threads", 1]
 
         def await_holders(count: int) -> list[str]:
             def holders() -> list[str] | None:
                 time.sleep(1)
-                (model,) = json.loads(hub.muster("status", "--json"))["models"]
+                (model,) = hub.status()["models"]
                 found = [share["worker_id"] for share in model["shares"] if share["live"]]
                 settled = model["state"] == "ready" and not model["moves"]
                 return found if settled and len(found) == count else None
@@ -146,11 +143,6 @@ def throttle(pid: int) -> None:
         time.sleep((SLOWDOWN - 1) * (time.monotonic() - started))
 
 
-def pin(pid: int, core: int) -> None:
-    for thread in os.listdir(f"/proc/{pid}/task"):
-        os.sched_setaffinity(int(thread), {core})
-
-
 def tokens_a_second(process: Process) -> float:
     tokens = list(generate(process, TOKENS // 2))
     return (len(tokens) - 1) / (tokens[-1].time - tokens[0].time)
@@ -198,7 +190,7 @@ def main() -> None:
     measures = {"replicas": measure_replicas, "single": measure_single, "slow": measure_slow}
     if not measures.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)
-    models, path = talker.download()
+    models, path = download_model()
     for name, measure in measures.items():
         if name in (sys.argv[1:] or measures):
             with tempfile.TemporaryDirectory() as folder:

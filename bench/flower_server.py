@@ -11,19 +11,18 @@ the first is left out. Peak memory is that of a server's whole life, and the hig
 import argparse
 import contextlib
 import itertools
-import re
 import statistics
-import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from rig import make_parser, positive, print_heading, print_row
 
 import muster
 from callers import certify
 from harness import Cluster
 from interop.peers import Flower
+from processes import peak_megabytes
 
 CLIENTS = 4
 PATIENCE = 3600
@@ -54,8 +53,7 @@ class Bench:
             # A round is over when the last client has the next weights.
             ends = [max(round) for round in zip(*(each[name] for each in notes), strict=True)]
             getattr(costs, name).extend(b - a for a, b in itertools.pairwise(ends[1:]))
-        (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-        costs.peak_megabytes = max(costs.peak_megabytes, int(kibibytes) * 1024 / 1e6)
+        costs.peak_megabytes = max(costs.peak_megabytes, peak_megabytes(pid))
 
     def certify(self, cluster: Cluster) -> None:
         """Both servers have certificates from Muster's CA."""
@@ -97,14 +95,8 @@ class Bench:
             self.measure(address, server.process.pid, self.theirs)
 
 
-def print_row(measure: str, ours: float, theirs: float, target: float) -> None:
-    verdict = f"{target:.1f}, {'met' if theirs >= target * ours else 'MISSED'}"
-    ratio = f"{theirs / ours:.2f}" if ours else ""
-    print(f"| {measure} | {ours:.2f} | {theirs:.2f} | {ratio} | {verdict} |")
-
-
 def report(*both: Costs) -> None:
-    print("| Measure | Muster | Flower's own | Ratio | Target |\n|---|---|---|---|---|")
+    print_heading("Flower's own")
     seconds = (statistics.median(each.seconds) for each in both)
     print_row("A round, median s", *seconds, ROUND_TARGET)
     cpu = (statistics.mean(each.cpu_seconds) for each in both)
@@ -113,9 +105,7 @@ def report(*both: Costs) -> None:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--tls", action="store_true", help="TLS in place of plaintext")
     parser.add_argument(
         "--no-evaluate",
@@ -123,13 +113,10 @@ def parse_options() -> argparse.Namespace:
         action="store_false",
         help="without the evaluation that both servers ask for after each round by default",
     )
-    parser.add_argument("--trials", type=int, default=3, help="turns of each server")
-    parser.add_argument("--rounds", type=int, default=5, help="that are measured in a trial")
-    parser.add_argument("--megabytes", type=int, default=100, help="the model's size")
-    options = parser.parse_args()
-    if min(options.trials, options.rounds, options.megabytes) < 1:
-        parser.error("--trials, --rounds and --megabytes must be at least 1")
-    return options
+    parser.add_argument("--trials", type=positive, default=3, help="turns of each server")
+    parser.add_argument("--rounds", type=positive, default=5, help="that are measured in a trial")
+    parser.add_argument("--megabytes", type=positive, default=100, help="the model's size")
+    return parser.parse_args()
 
 
 def main() -> None:

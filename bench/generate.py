@@ -18,10 +18,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from rig import BIN, MODEL, ROOT, make_parser, positive
+
 Process = subprocess.Popen[str]
 
-DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
-PROGRAM = Path(__file__).resolve().parents[1] / "build/release/bin/muster"
+PROGRAM = BIN / "muster"
 ALONE = "transformers alone"
 PREFILL_TOKENS = 256
 DECODE_PROMPT_TOKENS = 32
@@ -50,7 +51,7 @@ class Contender:
         if not through_muster:
             self.model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16")
         # Real prose, as the spread of rows over experts depends on the text.
-        text = (Path(__file__).parents[1] / "LICENSE").read_text()
+        text = (ROOT / "LICENSE").read_text()
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self.tokens = tokenizer(" ".join(text.split()), return_tensors="pt").input_ids
 
@@ -171,15 +172,9 @@ def report_memory(processes: dict[str, Process]) -> None:
             )
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--model", default=DEFAULT_MODEL, help="a Hugging Face name or a folder")
+    parser = make_parser(__doc__)
+    parser.add_argument("--model", default=MODEL, help="a Hugging Face name or a folder")
     parser.add_argument("--workers", type=positive, nargs="+", default=[1, 2], help="cluster sizes")
     parser.add_argument("--rounds", type=positive, default=5, help="turns for each contender")
     parser.add_argument("--new-tokens", type=positive, default=32, help="decoded in each turn")

@@ -14,7 +14,6 @@ import os
 import statistics
 import struct
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -24,12 +23,11 @@ from typing import NamedTuple
 import gguf
 import numpy as np
 from ggml_peer import Ggml, GgmlLayer
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from rig import BIN, make_parser, positive
 
 from ggufs import exact_experts, write_gguf
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build/release/bin/bench-experts"
+PROGRAM = BIN / "bench-experts"
 HEADLINE = ("bf16", "q8_0", "q4_0", "q4_k", "q6_k", "mxfp4")
 OTHERS = ("f32", "f16", "q4_1", "q5_0", "q5_1", "q2_k", "q3_k", "q5_k", "iq4_nl", "iq4_xs")
 BATCHES_IN_A_TURN = {1: 16, 16: 2, 512: 1}  # by tokens
@@ -143,14 +141,12 @@ def compare(ggml: Ggml, name: str, options: argparse.Namespace) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("libraries", type=Path)
     parser.add_argument("--shape", choices=SHAPES, default="qwen")
     parser.add_argument("--types", nargs="+", choices=HEADLINE + OTHERS, default=HEADLINE)
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--turns", type=positive, default=7)
     options = parser.parse_args()
     ggml = Ggml(options.libraries, options.threads)
     print(

@@ -10,7 +10,6 @@ For Gloo with TLS, give the Python of an environment with `pip install torch==2.
 2.16's wheel has no such transport, and 2.8.0's accepts the setting but spends no time in OpenSSL.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -20,10 +19,9 @@ from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from rig import make_parser, positive
 
 from callers import certify
-from harness import wait_until
 from interop.peers import Sites
 from namespaces import Host, Network
 
@@ -88,9 +86,8 @@ def through_xgboost(host: Host, ranks: int) -> Subject:
 
 
 def start_subjects(host: Host, ranks: int, tls_python: str | None) -> dict[str, Subject]:
-    coordinator = host.start("muster-coordinator", "--listen", "127.0.0.1:0")
+    coordinator = host.start_coordinator("--listen", "127.0.0.1:0")
     admin = host.home / ".local/state/muster/admin"
-    wait_until(admin.exists, "the coordinator listens")
     made = certify(SimpleNamespace(coordinator=coordinator), "gloo://rank", "localhost")
     tls = {"GLOO_DEVICE_TRANSPORT": "TCP_TLS"}
     ca = (admin / "ca.pem").read_bytes()
@@ -108,11 +105,9 @@ def start_subjects(host: Host, ranks: int, tls_python: str | None) -> dict[str, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--trials", type=int, default=5)
+    parser = make_parser(__doc__)
+    parser.add_argument("--ranks", type=positive, default=2)
+    parser.add_argument("--trials", type=positive, default=5)
     parser.add_argument("--tls-python", help="one whose Gloo has TLS")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Network(Path(folder)) as network:

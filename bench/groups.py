@@ -17,7 +17,8 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
+
+from rig import BIN, ISOLATED, make_parser, positive, print_heading, print_row
 
 CALLS = 2000
 LARGE_CALLS = 5
@@ -88,18 +89,8 @@ def drive(system, launched):
 
 
 def trial(system):
-    programs = Path(__file__).resolve().parent.parent / "build/release/bin"
-    alone = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up; exec "$@"',
-        "sh",
-    ]
-    cluster = [programs / "muster", "dev", "--allow-run", "--"] if system == "muster" else []
-    command = [*alone, *cluster, sys.executable, __file__, "--drive", system, str(time.time())]
+    cluster = [BIN / "muster", "dev", "--allow-run", "--"] if system == "muster" else []
+    command = [*ISOLATED, *cluster, sys.executable, __file__, "--drive", system, str(time.time())]
     env = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
     result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     if result.returncode:
@@ -108,23 +99,18 @@ def trial(system):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--trials", type=int, default=5, help="turns of each")
+    parser = make_parser(__doc__)
+    parser.add_argument("--trials", type=positive, default=5, help="turns of each")
     parser.add_argument("--drive", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.drive:
         drive(options.drive[0], float(options.drive[1]))
         return
-    if options.trials < 1:
-        parser.error("--trials must be at least 1")
     trials = [(trial("muster"), trial("ray")) for _ in range(options.trials)]
-    print("| Measure | Muster | Ray | Ratio | Target |\n|---|---|---|---|---|")
+    print_heading("Ray")
     for key, measure, target in ROWS:
         ours, theirs = (statistics.median(pair[i][key] for pair in trials) for i in (0, 1))
-        verdict = f"{target}, {'met' if theirs >= target * ours else 'MISSED'}" if target else ""
-        print(f"| {measure} | {ours:.4g} | {theirs:.4g} | {theirs / ours:.2f} | {verdict} |")
+        print_row(measure, ours, theirs, target)
 
 
 if __name__ == "__main__":

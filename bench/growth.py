@@ -7,25 +7,21 @@ checked. CPU time covers the whole job, from its first connection. Memory is the
 all processes, less what they took before the job.
 """
 
-import argparse
 import contextlib
 import multiprocessing
 import os
 import subprocess
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import psutil
+from rig import BIN, make_parser
 
 import muster
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-
 from checkpoints import Checkpoint
-from harness import BIN, Cluster
+from harness import Cluster
 from processes import cpu_seconds, peak_megabytes
 
 FACTOR = 10
@@ -169,9 +165,7 @@ def measure_afresh(job, settings: dict) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--only", default="", help="the rows that have this, such as 'ranks'")
     only = parser.parse_args().only
     print("| Job | CPU, s | Memory, MB | The coordinator's CPU, s | Its memory, MB |")

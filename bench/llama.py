@@ -10,7 +10,6 @@ take turns on the same file and the same cores, and each figure is the median of
 has one worker.
 """
 
-import argparse
 import collections
 import contextlib
 import json
@@ -27,12 +26,10 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from rig import BIN, ROOT, make_parser, positive
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
-
-from harness import BIN, Cluster, free_port, wait_until  # noqa: E402
-from llamas import Llama  # noqa: E402
+from harness import Cluster, free_port, wait_until
+from llamas import Llama
 
 LLAMA = ROOT / "build/llama/bin"
 TYPES = ("Q4_K_M", "Q8_0")
@@ -168,10 +165,10 @@ def compare(model, rounds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = make_parser(__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--granite", help="the folder of the demo's model")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=positive, default=3)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for model in list(make_models(arguments.folder.resolve(), arguments.granite)):

@@ -7,15 +7,13 @@ members are bench-members', each with its own certificate and TLS connection. Ti
 coordinator's CPU time, in user mode and in the kernel, unless they say otherwise.
 """
 
-import argparse
 import contextlib
 import resource
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from rig import make_parser, positive
 
 from harness import Cluster, Daemon
 from processes import cpu_seconds, descriptor_count, peak_megabytes
@@ -43,7 +41,7 @@ def await_members(cluster: Cluster, count: int) -> float:
 
 def report(cluster: Cluster, what: str, figures: str) -> None:
     pid = cluster.coordinator.pid
-    memory = f"{1.024 * peak_megabytes(pid):.0f} MB at the peak"
+    memory = f"{peak_megabytes(pid):.0f} MB at the peak"
     print(f"{what}: {figures}; {memory}; {descriptor_count(pid)} descriptors", flush=True)
 
 
@@ -82,10 +80,8 @@ def take_back(cluster: Cluster, count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--members", type=int, default=2000)
+    parser = make_parser(__doc__)
+    parser.add_argument("--members", type=positive, default=2000)
     parser.add_argument("--seconds", type=float, default=30, help="for which they are held")
     parser.add_argument("--no-restart", action="store_true")
     options = parser.parse_args()

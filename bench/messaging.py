@@ -14,9 +14,9 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
-PROGRAMS = Path(__file__).resolve().parent.parent / "build/release/bin"
+from rig import BIN, ISOLATED, make_parser, positive
+
 UCX = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 
 # A title, a unit, our figure and its peer's.
@@ -50,7 +50,7 @@ def perftest(test: str, size: int, count: int) -> list[float]:
 def one_round() -> dict[str, float]:
     figures = {}
     for subject in ("openssl", "tls", "shared"):
-        output = subprocess.check_output([PROGRAMS / "bench-messaging", subject], text=True)
+        output = subprocess.check_output([BIN / "bench-messaging", subject], text=True)
         figures |= {name: float(value) for name, value in map(str.split, output.splitlines())}
     return figures | {
         "ucx_round_trip": 2 * perftest("tag_lat", 4096, 20000)[1],  # it reports one way
@@ -60,7 +60,7 @@ def one_round() -> dict[str, float]:
 
 
 def compare(rounds: int) -> None:
-    job = [PROGRAMS / "muster", "job", "create", "bench", "--world-size", "2"]
+    job = [BIN / "muster", "job", "create", "bench", "--world-size", "2"]
     subprocess.run(job, check=True, stdout=subprocess.DEVNULL)
     samples = collections.defaultdict(list)
     for _ in range(rounds):
@@ -73,23 +73,15 @@ def compare(rounds: int) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=7)
+    parser = make_parser(__doc__)
+    parser.add_argument("--rounds", type=positive, default=7)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.inside:
         compare(arguments.rounds)
         return 0
-    namespace = [
-        "unshare",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-    ]
-    cluster = [PROGRAMS / "muster", "dev", "--workers", "0", "--"]
-    return subprocess.call([*namespace, "sh", *cluster, sys.executable, *sys.argv, "--inside"])
+    cluster = [BIN / "muster", "dev", "--workers", "0", "--"]
+    return subprocess.call([*ISOLATED, *cluster, sys.executable, *sys.argv, "--inside"])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,6 @@
 The text is the quotations of Debian's fortunes-min. The host's own layers are f32 throughout.
 """
 
-import argparse
 import math
 from pathlib import Path
 
@@ -13,10 +12,9 @@ import muster.transformers
 
 # isort: split
 import torch
-from huggingface_hub import snapshot_download
+from rig import download_model, make_parser
 from transformers import AutoTokenizer
 
-MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 TEXT = Path("/usr/share/games/fortunes/literature")
 WINDOWS, TOKENS = 8, 512
 
@@ -28,12 +26,10 @@ def perplexity(folder: str, experts: muster.Model, windows: torch.Tensor) -> flo
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--gguf", action="append", default=[], help="also the experts of this file")
     options = parser.parse_args()
-    folder = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    _, folder = download_model()
     tokens = AutoTokenizer.from_pretrained(folder)(TEXT.read_text(), return_tensors="pt").input_ids
     windows = tokens[0, : WINDOWS * TOKENS].view(WINDOWS, 1, TOKENS)
     sources = [(folder, bits) for bits in (None, 8, 4)] + [(path, None) for path in options.gguf]

@@ -7,10 +7,8 @@ through the coordinator, and two ranks reduce 800 KB there, and two more on the 
 answer is checked, and a failed call ends the run. Each figure is the longest of all rounds.
 """
 
-import argparse
 import collections
 import itertools
-import sys
 import tempfile
 import threading
 import time
@@ -18,11 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from rig import make_parser, positive
 
 import muster
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-
 from checkpoints import Checkpoint
 from harness import Cluster, wait_until
 from serving import Ranks, model_of, restart
@@ -87,8 +83,8 @@ def measure(cluster, checkpoint, rounds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = make_parser(__doc__)
+    parser.add_argument("--rounds", type=positive, default=5)
     rounds = parser.parse_args().rounds
     print(f"{'Seconds':26}" + "".join(f"{name:>12}" for name in COLUMNS))
     with tempfile.TemporaryDirectory() as name:

@@ -5,13 +5,11 @@
 The model answers eight prompts, and C clients then replay the experts that its tokens chose.
 """
 
-import argparse
 import contextlib
 import os
 import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -19,15 +17,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-
 import talker
-from faults import pin
+from numpy.typing import NDArray
+from rig import BIN, download_model, make_parser, pin
 from talker import NAME, PIPES, PROMPTS
 
-from harness import BIN, Cluster
+from harness import Cluster
 
 Process = subprocess.Popen[str]
 
@@ -140,10 +135,10 @@ def print_delays(measured: dict[int, NDArray[np.float64]], trace: NDArray[np.uin
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = make_parser(__doc__)
     parser.add_argument("--traces", type=Path, help="keeps the traces from one run to the next")
     kept = parser.parse_args().traces
-    models, path = talker.download()
+    models, path = download_model()
 
     @contextlib.contextmanager
     def loaded(worker_flags: list[list[object]]) -> Iterator[Cluster]:

@@ -12,8 +12,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from generate import DEFAULT_MODEL
-
 NAME = "granite"
 COMMAND = [sys.executable, __file__]
 PIPES: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -49,15 +47,6 @@ def generate(
         yield Token(*answer)
     if answer is not None:
         raise GenerationError(answer)
-
-
-def download() -> tuple[str, str]:
-    """The folder that daemons may read, and the checkpoint under it."""
-    import huggingface_hub
-
-    patterns = ["*.json", "*.safetensors", "*.txt"]
-    path = huggingface_hub.snapshot_download(DEFAULT_MODEL, allow_patterns=patterns)
-    return huggingface_hub.constants.HF_HUB_CACHE, path
 
 
 class Reporter:

@@ -5,13 +5,14 @@
 The plot is of the first seed, and needs the `bench` extra. Run scripts/test first.
 """
 
-import argparse
 import re
 import subprocess
 import tempfile
 from pathlib import Path
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build/release/bin/example-fashion"
+from rig import BIN, make_parser, positive
+
+PROGRAM = BIN / "example-fashion"
 RATIOS = {"No compression": 0, "Top-k at 1%": 0.01}
 
 
@@ -26,10 +27,8 @@ def train(ratio: float, seed: int) -> tuple[dict[int, float], int]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--seeds", type=int, default=3, help="of the first weights")
+    parser = make_parser(__doc__)
+    parser.add_argument("--seeds", type=positive, default=3, help="of the first weights")
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     print("| Pushes | Last accuracy for each seed, % | Pushed, MB |\n|---|---|---|")

@@ -7,20 +7,16 @@ threads with a TLS connection each, and push a dense gradient without computing 
 """
 
 import argparse
-import re
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
+from rig import make_parser, positive
 
 import muster
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
-
 from harness import Cluster
+from processes import peak_megabytes
 
 COUNTS = (4, 40)
 TARGET = 1.25
@@ -54,16 +50,13 @@ def measure(trainers: int, options: argparse.Namespace) -> tuple[float, float]:
         for result in [threads.submit(train, admin, model) for _ in range(trainers)]:
             result.result()
         took = time.monotonic() - began
-        status = Path(f"/proc/{cluster.coordinator.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024 / 1e6, took / pushes
+        return peak_megabytes(cluster.coordinator.pid), took / pushes
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--megabytes", type=int, default=100, help="the model's size")
-    parser.add_argument("--steps", type=int, default=3, help="pushes from each trainer")
+    parser = make_parser(__doc__)
+    parser.add_argument("--megabytes", type=positive, default=100, help="the model's size")
+    parser.add_argument("--steps", type=positive, default=3, help="pushes from each trainer")
     parser.add_argument("--asynchronous", action="store_true")
     options = parser.parse_args()
     print("| Trainers | Peak resident memory, MB | Seconds a push and pull |\n|---|---|---|")

@@ -7,22 +7,18 @@ namespace, and the servers take turns, so that a change in the machine's speed f
 A call takes as long as its slowest rank. CPU time leaves out a server's start; memory does not.
 """
 
-import argparse
 import contextlib
-import os
-import re
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+from rig import make_parser, positive, print_heading, print_row
 
 from callers import certify
-from harness import wait_until
 from interop.peers import Sites, XGBoost
 from namespaces import Host, Network
+from processes import cpu_seconds, peak_megabytes, resident_megabytes
 
 RANKS = 3
 MUSTER_PORT, OWN_PORT = 9091, 9092
@@ -35,39 +31,30 @@ class Server:
     """A server's process, and clients that stay connected: XGBoost's own serves one run only."""
 
     def __init__(self, host: Host, pid: int, port: int, logins: list[Path] | None) -> None:
-        self.process = Path(f"/proc/{pid}")
+        self.pid = pid
         self.sites = host.network.enter_context(Sites(prefix=host.prefix, count=RANKS))
         self.sites.run("join", f"localhost:{port}", logins)
         self.times: dict[str, list[float]] = {name: [] for name in SIZES}
-        self.idle_megabytes = self.megabytes("VmRSS")
+        self.idle_megabytes = resident_megabytes(pid)
         self.time(8, 1)
-        self.starting_cpu = self.cpu_seconds()
+        self.starting_cpu = cpu_seconds(pid)
 
     def time(self, size: int, calls: int) -> list[float]:
         asked = [site.ask("time_allreduce", size=size, calls=calls) for site in self.sites.ranks]
         return [max(call) for call in zip(*(site.answer() for site in asked), strict=True)]
 
-    def cpu_seconds(self) -> float:
-        fields = (self.process / "stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    def megabytes(self, field: str) -> float:
-        (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", (self.process / "status").read_text())
-        return int(kibibytes) * 1024 / 1e6
-
 
 def start_servers(host: Host, tls: bool) -> tuple[Server, Server]:
     """Muster's and XGBoost's own. Both have certificates from Muster's CA."""
-    coordinator = host.start("muster-coordinator", "--listen", "127.0.0.1:0")
-    wait_until((host.home / ".local/state/muster/admin").exists, "the coordinator listens")
+    coordinator = host.start_coordinator("--listen", "127.0.0.1:0")
     port = ["--xgboost", f"127.0.0.1:{MUSTER_PORT}", *([] if tls else ["--plaintext"])]
     host.muster("job", "create", "bench", "--world-size", RANKS, *port)
     logins, files = None, {}
     if tls:
         logins = [host.home / f"rank-{rank}" for rank in range(RANKS)]
         for rank, folder in enumerate(logins):
-            token = host.muster("token", "create", "--job", "bench", "--rank", rank)
-            host.muster("login", token.strip(), "--out", folder)
+            token = host.token("--job", "bench", "--rank", rank)
+            host.muster("login", token, "--out", folder)
         made = certify(SimpleNamespace(coordinator=coordinator), "xgboost://server", "localhost")
         files = {"client_cert_path": logins[0] / "ca.pem"}
         for name, pem in (
@@ -84,37 +71,30 @@ def start_servers(host: Host, tls: bool) -> tuple[Server, Server]:
     )
 
 
-def print_row(measure: str, ours: float, theirs: float, target: float | None = None) -> None:
-    verdict = f"{target:.1f}, {'met' if theirs >= target * ours else 'MISSED'}" if target else ""
-    print(f"| {measure} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} | {verdict} |")
-
-
 def report(*servers: Server) -> None:
-    print("| Measure | Muster | XGBoost's own | Ratio | Target |\n|---|---|---|---|---|")
+    print_heading("XGBoost's own")
     for name, (_, _, target) in SIZES.items():
         if not servers[0].times[name]:
             continue
         medians = (1000 * statistics.median(server.times[name]) for server in servers)
         print_row(f"Allreduce of {name}, median ms", *medians, target)
-    cpu = (server.cpu_seconds() - server.starting_cpu for server in servers)
+    cpu = (cpu_seconds(server.pid) - server.starting_cpu for server in servers)
     print_row("Server's CPU time, s", *cpu, COST_TARGET)
     print_row(
-        "Peak resident memory, MB", *(each.megabytes("VmHWM") for each in servers), COST_TARGET
+        "Peak resident memory, MB", *(peak_megabytes(each.pid) for each in servers), COST_TARGET
     )
     print_row("Resident before any call, MB", *(server.idle_megabytes for server in servers))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = make_parser(__doc__)
     parser.add_argument("--tls", action="store_true", help="mutual TLS in place of plaintext")
-    parser.add_argument("--trials", type=int, default=7, help="turns of each server at each size")
+    parser.add_argument(
+        "--trials", type=positive, default=7, help="turns of each server at each size"
+    )
     parser.add_argument("--only", choices=SIZES, help="one size, with no other before it")
     options = parser.parse_args()
     sizes = {name: row for name, row in SIZES.items() if options.only in (None, name)}
-    if options.trials < 1:
-        parser.error("--trials must be at least 1")
     with tempfile.TemporaryDirectory() as folder, Network(Path(folder)) as network:
         servers = start_servers(Host(network, "bench", "10.0.0.1"), options.tls)
         for trial in range(options.trials):

@@ -30,8 +30,16 @@ def parent_of(pid):
     return int(re.search(r"PPid:\s*(\d+)", _status(pid))[1])
 
 
+def _megabytes(pid, field):
+    return int(re.search(rf"{field}:\s*(\d+)", _status(pid))[1]) * 1024 / 1e6
+
+
 def peak_megabytes(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", _status(pid))[1]) / 1000
+    return _megabytes(pid, "VmHWM")
+
+
+def resident_megabytes(pid):
+    return _megabytes(pid, "VmRSS")
 
 
 def private_megabytes(pid):
