@@ -20,13 +20,11 @@ void mu_compressor_clear(mu_compressor *compressor);
 /* Gives a blob for each part of the parameters; or none, if the push is to go uncompressed. One
  * that holds NaN or infinity does, so that the coordinator sees them. Clear `out` after a failure
  * too. */
-MU_MUST_USE mu_status mu_compressor_encode(mu_compressor *compressor,
-                                           const mu_contribution *contribution, mu_parts *out);
+MU_MUST_USE mu_status mu_compressor_encode(mu_compressor *compressor, const mu_raw_push *raw,
+                                           mu_parts *out);
 
-/* The push has counted: keeps what `sent` lacks of `contribution`, which has not changed meanwhile.
- */
-MU_MUST_USE mu_status mu_compressor_commit(mu_compressor *compressor,
-                                           const mu_contribution *contribution,
+/* The push has counted: keeps what `sent` lacks of `raw`, which has not changed meanwhile. */
+MU_MUST_USE mu_status mu_compressor_commit(mu_compressor *compressor, const mu_raw_push *raw,
                                            const mu_parts *sent);
 
 #endif

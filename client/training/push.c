@@ -4,7 +4,7 @@
 typedef struct push {
     mu_exchange exchange;
     mu_trainer *trainer;
-    mu_contribution contribution;
+    mu_raw_push raw;
     const mu_parts *compressed; /* the first parts; the rest are packed as they are sent */
     const mu_pb_push_header *header;
     size_t window;
@@ -18,13 +18,13 @@ static mu_status make_part(const push *self, size_t part, mu_blob **out) {
         *out = mu_blob_share(self->compressed->blobs[part]);
         return MU_OK;
     }
-    MU_TRY(mu_blob_create(mu_layout_part_bytes(self->contribution.layout, part), out));
-    mu_contribution_pack(&self->contribution, part, (*out)->data);
+    MU_TRY(mu_blob_create(mu_layout_part_bytes(self->raw.layout, part), out));
+    mu_raw_push_pack(&self->raw, part, (*out)->data);
     return MU_OK;
 }
 
 static mu_status send_parts(push *self) {
-    size_t parts = mu_layout_parts(self->contribution.layout);
+    size_t parts = mu_layout_parts(self->raw.layout);
     for (; self->sent < MU_MIN(parts, self->answered + self->window); self->sent++) {
         MU_SCOPED(mu_blob_drop) mu_blob *data = NULL;
         MU_TRY(make_part(self, self->sent, &data));
@@ -61,12 +61,11 @@ static mu_status begin(mu_exchange *exchange, const mu_tether *tether) {
     return send_parts(self);
 }
 
-static mu_status deliver(mu_trainer *trainer, const mu_pb_push_header *header,
-                         mu_contribution contribution, const mu_parts *compressed,
-                         uint32_t window) {
+static mu_status deliver(mu_trainer *trainer, const mu_pb_push_header *header, mu_raw_push raw,
+                         const mu_parts *compressed, uint32_t window) {
     push self = {{.lack = "took no push", .begin = begin},
                  .trainer = trainer,
-                 .contribution = contribution,
+                 .raw = raw,
                  .compressed = compressed,
                  .header = header,
                  .window = MU_MAX(window, 1)};
@@ -101,14 +100,14 @@ static mu_pb_push_header make_header(mu_trainer *trainer, mu_findings *findings)
 }
 
 static mu_status compress_and_deliver(mu_trainer *trainer, mu_pb_push_header header,
-                                      mu_contribution contribution) {
+                                      mu_raw_push raw) {
     MU_SCOPED(mu_parts_clear) mu_parts compressed = {0};
-    MU_TRY(mu_compressor_encode(&trainer->compressor, &contribution, &compressed));
+    MU_TRY(mu_compressor_encode(&trainer->compressor, &raw, &compressed));
     if (compressed.count > 0)
         header.compression = (mu_pb_compression)trainer->compressor.compression;
-    MU_TRY(deliver(trainer, &header, contribution, &compressed, trainer->assignment->window));
+    MU_TRY(deliver(trainer, &header, raw, &compressed, trainer->assignment->window));
     trainer->counters.pushes++;
-    return mu_compressor_commit(&trainer->compressor, &contribution, &compressed);
+    return mu_compressor_commit(&trainer->compressor, &raw, &compressed);
 }
 
 mu_status mu_trainer_push(mu_trainer *trainer, const void *const *gradients,
@@ -119,7 +118,7 @@ mu_status mu_trainer_push(mu_trainer *trainer, const void *const *gradients,
     MU_TRY(mu_findings_read(trainer, report, &findings));
     MU_TRY(check_kind(trainer, gradients));
     mu_status status = compress_and_deliver(trainer, make_header(trainer, &findings),
-                                            mu_replica_contribution(&trainer->replica, gradients));
+                                            mu_replica_push(&trainer->replica, gradients));
     if (counted)
         *counted = !mu_failed(status);
     if (status.code != MU_ABORTED)

@@ -43,27 +43,27 @@ void mu_replica_fill(mu_replica *replica, size_t part, const void *bytes) {
         mu_layout_pack(layout, part, replica->arrays, replica->base + part * MU_PART_VALUES);
 }
 
-mu_contribution mu_replica_weights(const mu_replica *replica) {
-    return (mu_contribution){&replica->layout, replica->arrays, NULL};
+mu_raw_push mu_replica_weights(const mu_replica *replica) {
+    return (mu_raw_push){&replica->layout, replica->arrays, NULL};
 }
 
-mu_contribution mu_replica_contribution(mu_replica *replica, const void *const *gradients) {
+mu_raw_push mu_replica_push(mu_replica *replica, const void *const *gradients) {
     if (!gradients)
-        return (mu_contribution){&replica->layout, replica->arrays, replica->base};
+        return (mu_raw_push){&replica->layout, replica->arrays, replica->base};
     for (size_t i = 0; i < replica->layout.count; i++)
         replica->gradients[i] = replica->layout.slots[i].buffer
                                     ? replica->arrays[i]
                                     : (void *)gradients[replica->order[i]];
-    return (mu_contribution){&replica->layout, replica->gradients, NULL};
+    return (mu_raw_push){&replica->layout, replica->gradients, NULL};
 }
 
-void mu_contribution_pack(const mu_contribution *contribution, size_t part, void *out) {
-    mu_layout_pack(contribution->layout, part, contribution->arrays, out);
-    if (!contribution->base || part >= mu_layout_parameter_parts(contribution->layout))
+void mu_raw_push_pack(const mu_raw_push *raw, size_t part, void *out) {
+    mu_layout_pack(raw->layout, part, raw->arrays, out);
+    if (!raw->base || part >= mu_layout_parameter_parts(raw->layout))
         return;
     float *values = out;
-    const float *base = contribution->base + part * MU_PART_VALUES;
-    size_t count = mu_layout_part_bytes(contribution->layout, part) / sizeof *values;
+    const float *base = raw->base + part * MU_PART_VALUES;
+    size_t count = mu_layout_part_bytes(raw->layout, part) / sizeof *values;
     for (size_t i = 0; i < count; i++)
         values[i] -= base[i];
 }

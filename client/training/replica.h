@@ -29,16 +29,16 @@ void mu_replica_fill(mu_replica *replica, size_t part, const void *bytes);
 
 /* What a push holds before it is compressed: the arrays, less `base` unless that is NULL. Its parts
  * are worked out whenever they are needed, which spares a copy of the model. */
-typedef struct mu_contribution {
+typedef struct mu_raw_push {
     const mu_layout *layout;
     void *const *arrays;
     const float *base;
-} mu_contribution;
+} mu_raw_push;
 
 /* Both borrow from the replica. `gradients`, in the caller's order, is NULL in a run on deltas. */
-mu_contribution mu_replica_weights(const mu_replica *replica);
-mu_contribution mu_replica_contribution(mu_replica *replica, const void *const *gradients);
+mu_raw_push mu_replica_weights(const mu_replica *replica);
+mu_raw_push mu_replica_push(mu_replica *replica, const void *const *gradients);
 
-void mu_contribution_pack(const mu_contribution *contribution, size_t part, void *out);
+void mu_raw_push_pack(const mu_raw_push *raw, size_t part, void *out);
 
 #endif

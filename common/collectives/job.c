@@ -70,7 +70,7 @@ static mu_job_session *session_of_client(const mu_job *job, const mu_piece *piec
 static mu_job_session *session_of_call(const mu_job *job, const mu_piece *piece) {
     mu_job_session *newest = NULL;
     MU_LIST_EACH (at, &job->sessions) {
-        const mu_seat *seat = &session_at(at)->seats[piece->rank];
+        const mu_rank_seat *seat = &session_at(at)->seats[piece->rank];
         if (piece->at.sequence > 0 && piece->connection && seat->connection == piece->connection)
             return session_at(at);
         if (!newest && !seat->client)

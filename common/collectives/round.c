@@ -14,7 +14,7 @@
 #define MAX_KEPT_FEDERATED_BYTES MU_MIB
 
 size_t mu_round_overhead(uint32_t world_size) {
-    return sizeof(mu_round) + world_size * sizeof(mu_contribution);
+    return sizeof(mu_round) + world_size * sizeof(mu_round_input);
 }
 
 mu_status mu_round_create(mu_position at, uint32_t world_size, mu_account *account,
@@ -88,7 +88,7 @@ static uint64_t digest_of(mu_blob *data, size_t length) {
     return XXH3_64bits(mu_blob_data(data), length);
 }
 
-static bool has_same_data(const mu_round *round, const mu_contribution *first, mu_blob *data) {
+static bool has_same_data(const mu_round *round, const mu_round_input *first, mu_blob *data) {
     size_t length = first->shape.length;
     /* A streamed piece has been matched to its client, who does not change its mind. */
     if (first->manner == MU_STREAMED || length == 0)
@@ -98,7 +98,7 @@ static bool has_same_data(const mu_round *round, const mu_contribution *first, m
 }
 
 mu_status mu_round_check_repeat(const mu_round *round, const mu_piece *piece) {
-    const mu_contribution *first = &round->ranks[piece->rank];
+    const mu_round_input *first = &round->ranks[piece->rank];
     mu_call_shape shape;
     MU_TRY(mu_call_shape_of(piece, round->world_size, &shape));
     if (!shapes_are_equal(&first->shape, &shape))
@@ -125,7 +125,7 @@ mu_status mu_round_add(mu_round *round, const mu_piece *piece) {
                         mu_format_bytes(account->held).text,
                         mu_format_bytes(mu_account_limit(account)).text);
     mu_account_charge(account, &round->cost, round->cost + shape.length);
-    round->ranks[piece->rank] = (mu_contribution){
+    round->ranks[piece->rank] = (mu_round_input){
         .arrived = true,
         .manner = piece->manner,
         .shape = shape,
@@ -136,10 +136,10 @@ mu_status mu_round_add(mu_round *round, const mu_piece *piece) {
 }
 
 void mu_round_remove(mu_round *round, uint32_t rank) {
-    mu_contribution *gone = &round->ranks[rank];
+    mu_round_input *gone = &round->ranks[rank];
     mu_account_charge(round->account, &round->cost, round->cost - gone->shape.length);
     mu_blob_release(gone->data);
-    *gone = (mu_contribution){0};
+    *gone = (mu_round_input){0};
     round->arrived = 0;
     round->disputed = false;
     for (uint32_t i = 0; i < round->world_size; i++)
@@ -210,7 +210,7 @@ static mu_status compute(mu_round *round, const mu_kernels *kernels) {
 mu_status mu_round_finish(mu_round *round, const mu_kernels *kernels) {
     bool cheap = round->cost / round->world_size <= MAX_KEPT_FEDERATED_BYTES;
     for (uint32_t rank = 0; rank < round->world_size; rank++) {
-        mu_contribution *each = &round->ranks[rank];
+        mu_round_input *each = &round->ranks[rank];
         each->acknowledged = each->manner == MU_FEDERATED && !cheap;
         round->unacknowledged += !each->acknowledged;
         if (each->manner != MU_STREAMED && !each->acknowledged)

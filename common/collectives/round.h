@@ -8,13 +8,13 @@
 #include "collectives/call_shape.h"
 #include "kernels/kernels.h"
 
-typedef struct mu_contribution {
+typedef struct mu_round_input {
     bool arrived, acknowledged;
     mu_manner manner;
     mu_call_shape shape;
     mu_blob *data;   /* until the round is finished */
     uint64_t digest; /* from then on, of a unary call's */
-} mu_contribution;
+} mu_round_input;
 
 typedef struct mu_round {
     mu_list link;
@@ -32,7 +32,7 @@ typedef struct mu_round {
     mu_blob *result;
     mu_blob *sizes; /* uint64_t, of part 0 of an AllgatherV */
 
-    mu_contribution ranks[];
+    mu_round_input ranks[];
 } mu_round;
 
 /* What a round takes before any data. */

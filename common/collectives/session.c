@@ -15,7 +15,7 @@ enum {
 };
 
 mu_status mu_job_session_create(mu_job *job, uint64_t id, mu_job_session **out) {
-    size_t size = sizeof(mu_job_session) + job->options.world_size * sizeof(mu_seat);
+    size_t size = sizeof(mu_job_session) + job->options.world_size * sizeof(mu_rank_seat);
     mu_job_session *session = mu_allocate(1, size);
     MU_TRY(mu_allocated(session));
     session->job = job;
@@ -152,7 +152,7 @@ static mu_status lost(uint32_t rank) {
 static mu_status acknowledge(mu_job_session *session, const mu_piece *piece) {
     bool streamed = piece->manner == MU_STREAMED;
     mu_position horizon = streamed ? piece->acknowledged : piece->at;
-    mu_seat *seat = &session->seats[piece->rank];
+    mu_rank_seat *seat = &session->seats[piece->rank];
     if (streamed && mu_position_before(seat->acknowledged, horizon))
         seat->acknowledged = horizon;
     if (mu_position_before(session->seats[session->foremost].acknowledged, seat->acknowledged))
@@ -221,7 +221,7 @@ static mu_status count_piece(mu_job_session *session, const mu_piece *piece, mu_
 }
 
 static bool has_seat(const mu_job_session *session, const mu_piece *piece) {
-    const mu_seat *seat = &session->seats[piece->rank];
+    const mu_rank_seat *seat = &session->seats[piece->rank];
     return !seat->taken || seat->client == piece->client;
 }
 
@@ -248,7 +248,7 @@ static mu_status left_over(uint32_t rank) {
 }
 
 static bool has_new_connection(const mu_job_session *session, const mu_piece *piece) {
-    const mu_seat *seat = &session->seats[piece->rank];
+    const mu_rank_seat *seat = &session->seats[piece->rank];
     return seat->connection && piece->connection && seat->connection != piece->connection;
 }
 
@@ -256,7 +256,7 @@ static mu_status take_piece(mu_job_session *session, const mu_piece *piece, mu_w
                             mu_time now) {
     if (!has_seat(session, piece))
         return in_call(session, piece->at, seat_is_taken(piece));
-    mu_seat *seat = &session->seats[piece->rank];
+    mu_rank_seat *seat = &session->seats[piece->rank];
     if (piece->at.sequence == 0 && mu_job_session_is_forming(session) &&
         has_new_connection(session, piece)) {
         expel(session, piece->rank, 1, left_over(piece->rank));
@@ -325,7 +325,7 @@ void mu_job_session_contribute(mu_job_session *session, const mu_piece *piece, m
 }
 
 static void note_departure(mu_job_session *session, const mu_piece *piece) {
-    mu_seat *seat = &session->seats[piece->rank];
+    mu_rank_seat *seat = &session->seats[piece->rank];
     session->left += !seat->left;
     seat->left = true;
     if (!mu_failed(session->departure))
@@ -372,7 +372,7 @@ void mu_job_session_withdraw(mu_job_session *session, mu_waiter *waiter) {
             drop_round(session, waiter->round);
     }
     if (!in_session && session->seats[waiter->rank].taken) {
-        session->seats[waiter->rank] = (mu_seat){0};
+        session->seats[waiter->rank] = (mu_rank_seat){0};
         session->seated--;
     }
     if (mu_list_is_empty(&session->waiters))

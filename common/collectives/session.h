@@ -23,13 +23,13 @@ struct mu_job {
     mu_job_counts counts;
 };
 
-typedef struct mu_seat {
+typedef struct mu_rank_seat {
     bool taken, left;
     uint64_t client;        /* 0 for unary calls */
     uint64_t connection;    /* of a federated rank's latest call */
     uint64_t next_sequence; /* after the highest on that connection */
     mu_position acknowledged;
-} mu_seat;
+} mu_rank_seat;
 
 typedef enum mu_phase {
     MU_FORMING,
@@ -62,7 +62,7 @@ typedef struct mu_job_session {
 
     uint32_t seated, left;
     uint32_t foremost; /* the rank that has acknowledged most */
-    mu_seat seats[];
+    mu_rank_seat seats[];
 } mu_job_session;
 
 /* Adds it to the job. With an `id`, it carries on a session that began elsewhere or earlier. */

@@ -48,7 +48,7 @@ static mu_run_progress progress_of(const mu_run *run) {
         .active = course->paused ? 0 : mu_crew_count(&course->crew, mu_trainer_is_working),
         .trainers = course->crew.count,
         .total_samples = run->samples,
-        .last_loss = mu_mean_value(run->last_step.loss),
+        .last_loss = mu_average_value(run->last_step.loss),
         .average_loss = mu_trend_loss(&run->trend),
         .samples_per_second = mu_trend_samples_per_second(&run->trend),
     };

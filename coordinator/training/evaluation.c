@@ -12,10 +12,10 @@ static void log_once(mu_run *run) {
     char metrics[768] = "";
     for (size_t i = 0; i < tally->metric_count; i++)
         mu_text_append(metrics, sizeof metrics, ", %s %g", tally->metrics[i].name,
-                       mu_mean_value(tally->metrics[i].mean));
+                       mu_average_value(tally->metrics[i].average));
     mu_log_write(run->log, MU_LOG_INFO,
                  "run '%s' at step %" PRIu64 ", evaluated on %" PRIu64 " samples: loss %g%s",
-                 run->settings.name, tally->step, tally->samples, mu_mean_value(tally->loss),
+                 run->settings.name, tally->step, tally->samples, mu_average_value(tally->loss),
                  metrics);
 }
 

@@ -50,7 +50,7 @@ static void record_step(mu_run *run, mu_time now) {
                          .step = tally->step,
                          .pushes = tally->reports,
                          .samples = tally->samples,
-                         .loss = mu_mean_value(tally->loss),
+                         .loss = mu_average_value(tally->loss),
                          .learning_rate = mu_schedule_rate(&run->settings, tally->step - 1)};
     mu_log_write(run->log, MU_LOG_DEBUG,
                  "run '%s' made step %" PRIu64 " from %" PRIu32 " pushes, with a loss of %g",

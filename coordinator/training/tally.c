@@ -4,35 +4,35 @@
 
 #include "base/text.h"
 
-double mu_mean_value(mu_mean mean) {
-    return mean.weight > 0 ? mean.sum / mean.weight : NAN;
+double mu_average_value(mu_average average) {
+    return average.weight > 0 ? average.sum / average.weight : NAN;
 }
 
-static void mean_add(mu_mean *mean, double value, double weight) {
+static void average_add(mu_average *average, double value, double weight) {
     if (isfinite(value))
-        *mean = (mu_mean){mean->sum + value * weight, mean->weight + weight};
+        *average = (mu_average){average->sum + value * weight, average->weight + weight};
 }
 
 /* NULL if there is no room. */
-static mu_mean *find_metric(mu_tally *tally, const char *name) {
+static mu_average *find_metric(mu_tally *tally, const char *name) {
     for (size_t i = 0; i < tally->metric_count; i++)
         if (mu_text_equal(tally->metrics[i].name, name))
-            return &tally->metrics[i].mean;
+            return &tally->metrics[i].average;
     if (tally->metric_count == MU_MAX_METRICS || mu_failed(mu_name_check(name)))
         return NULL;
     MU_SET_TEXT(tally->metrics[tally->metric_count].name, name);
-    return &tally->metrics[tally->metric_count++].mean;
+    return &tally->metrics[tally->metric_count++].average;
 }
 
 void mu_tally_add(mu_tally *tally, uint64_t samples, double loss, mu_pb_metric *const *metrics,
                   size_t count) {
     tally->reports++;
     tally->samples += samples;
-    mean_add(&tally->loss, loss, (double)samples);
+    average_add(&tally->loss, loss, (double)samples);
     for (size_t i = 0; i < count; i++) {
-        mu_mean *mean = find_metric(tally, metrics[i]->name);
-        if (mean)
-            mean_add(mean, metrics[i]->value, (double)samples);
+        mu_average *average = find_metric(tally, metrics[i]->name);
+        if (average)
+            average_add(average, metrics[i]->value, (double)samples);
     }
 }
 
@@ -42,16 +42,17 @@ mu_status mu_tally_describe(const mu_tally *tally, mu_pb_step_report **out) {
     MU_SCOPED(mu_messages_clear) mu_messages metrics = {0};
     for (size_t i = 0; i < tally->metric_count; i++) {
         mu_pb_metric metric = MU_PB(metric, .name = (char *)tally->metrics[i].name,
-                                    .value = mu_mean_value(tally->metrics[i].mean));
+                                    .value = mu_average_value(tally->metrics[i].average));
         MU_TRY(mu_messages_add(&metrics, &metric.base));
     }
-    return MU_PB_CLONE(*out, &MU_PB(step_report, .step = tally->step, .reports = tally->reports,
-                                    .samples = tally->samples, .loss = mu_mean_value(tally->loss),
-                                    .n_metrics = metrics.count, .metrics = metrics.items));
+    return MU_PB_CLONE(*out,
+                       &MU_PB(step_report, .step = tally->step, .reports = tally->reports,
+                              .samples = tally->samples, .loss = mu_average_value(tally->loss),
+                              .n_metrics = metrics.count, .metrics = metrics.items));
 }
 
-static void merge(mu_mean *mean, mu_mean other) {
-    mean_add(mean, mu_mean_value(other), other.weight);
+static void merge(mu_average *average, mu_average other) {
+    average_add(average, mu_average_value(other), other.weight);
 }
 
 static void halve(mu_curve *curve) {
@@ -77,7 +78,7 @@ mu_status mu_curve_describe(const mu_curve *curve, const char *run, mu_messages 
     size_t count = 0;
     for (size_t i = 0; i < MU_CURVE_POINTS; i++) {
         steps[count] = curve->points[i].last_step;
-        losses[count] = mu_mean_value(curve->points[i].loss);
+        losses[count] = mu_average_value(curve->points[i].loss);
         count += isfinite(losses[count]) != 0;
     }
     return mu_messages_add(out, &MU_PB(loss_curve, .run = (char *)run, .n_steps = count,
@@ -93,10 +94,10 @@ void mu_trend_add(mu_trend *trend, const mu_tally *step, mu_time took) {
 }
 
 double mu_trend_loss(const mu_trend *trend) {
-    mu_mean all = {0};
+    mu_average all = {0};
     for (size_t i = 0; i < MU_RECENT_STEPS; i++)
         merge(&all, trend->steps[i].loss);
-    return mu_mean_value(all);
+    return mu_average_value(all);
 }
 
 double mu_trend_samples_per_second(const mu_trend *trend) {

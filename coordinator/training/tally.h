@@ -11,22 +11,22 @@ enum {
     MU_CURVE_POINTS = 256,
 };
 
-typedef struct mu_mean {
+typedef struct mu_average {
     double sum, weight;
-} mu_mean;
+} mu_average;
 
 /* NaN of nothing. */
-double mu_mean_value(mu_mean mean);
+double mu_average_value(mu_average average);
 
 /* What trainers said of one step. Zeroed is empty. */
 typedef struct mu_tally {
     uint64_t step, samples;
     uint32_t reports;
-    mu_mean loss;
+    mu_average loss;
     size_t metric_count;
     struct {
         char name[MU_NAME_SIZE];
-        mu_mean mean;
+        mu_average average;
     } metrics[MU_MAX_METRICS];
 } mu_tally;
 
@@ -44,7 +44,7 @@ typedef struct mu_curve {
     unsigned halvings; /* of its resolution */
     struct {
         uint64_t last_step;
-        mu_mean loss;
+        mu_average loss;
     } points[MU_CURVE_POINTS];
 } mu_curve;
 
@@ -57,7 +57,7 @@ MU_MUST_USE mu_status mu_curve_describe(const mu_curve *curve, const char *run, 
 typedef struct mu_trend {
     uint64_t count;
     struct {
-        mu_mean loss;
+        mu_average loss;
         uint64_t samples;
         mu_time took;
     } steps[MU_RECENT_STEPS];
