@@ -27,7 +27,7 @@ add_library(mu_coordinator STATIC
   training/runs.c training/seat.c training/settings.c training/settle.c training/state.c
   training/tally.c training/trainer_service.c
   training/mean_buffers.c training/mean_parameters.c training/optimizer.c training/push.c
-  training/schedule.c training/step.c
+  training/step.c
   training/checkpoint_import.c training/checkpoint_manifest.c training/checkpoint_read.c
   training/checkpoint_shelf.c training/checkpoint_tensors.c training/checkpoint_write.c
   training/layout_json.c training/stretch.c

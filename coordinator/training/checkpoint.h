@@ -31,6 +31,10 @@ MU_MUST_USE mu_status mu_saved_run_import(const char *path, const mu_run_setting
 /* Reads and verifies the checkpoint that is the folder `path`. */
 MU_MUST_USE mu_status mu_saved_run_read(const char *path, mu_saved_run *out);
 
+/* Fails unless `saved` holds no optimiser's state but that of these settings. */
+MU_MUST_USE mu_status mu_saved_run_check_optimizer(const mu_saved_run *saved,
+                                                   const mu_run_settings *settings);
+
 /* Reads the newest sound checkpoint in `folder`. Each corrupt one before it is logged and set
  * aside, and `*skipped` tells of the first. NOT_FOUND if there never was any. DATA_LOSS if none is
  * sound, and then none is set aside. One from a later release is refused, and never passed over. */

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "coordinator/training/layout_json.h"
-#include "coordinator/training/step.h"
+#include "coordinator/training/optimizer.h"
 
 #define FORMAT_VERSION 1
 
@@ -17,23 +17,12 @@ enum {
     COVERED_AT = DIGITS_AT + MU_CHECKSUM_DIGITS
 };
 
-/* The moments have the names that torch.optim gives them. */
-static const struct {
-    const char *name;
-    const char *moments[MU_MOMENTS];
-} optimizers[] = {
-    [MU_ADAMW] = {"adamw", {"exp_avg", "exp_avg_sq"}},
-    [MU_SGD] = {"sgd", {"momentum_buffer"}},
-    [MU_FEDAVG] = {"fedavg", {"momentum_buffer"}},
-    [MU_FEDADAM] = {"fedadam", {"exp_avg", "exp_avg_sq"}},
-};
-
 mu_checkpoint_files mu_checkpoint_files_for(mu_optimizer optimizer,
                                             const mu_training_state *state) {
     mu_checkpoint_files files = {0};
     for (size_t i = 0; i < MU_MOMENTS; i++)
         if (state->moments[i].count > 0)
-            files.moments[i] = optimizers[optimizer].moments[i];
+            files.moments[i] = mu_optimizer_lookup(optimizer)->moments[i];
     return files;
 }
 
@@ -48,7 +37,7 @@ static json_int_t clamped(uint64_t count) {
 static json_t *optimizer_to_json(const mu_run_settings *settings,
                                  const mu_checkpoint_files *files) {
     return json_pack("{s:s, s:[s*,s*], s:b, s:f, s:f, s:f, s:f, s:f, s:f}", "name",
-                     optimizers[settings->optimizer].name, "moments", files->moments[0],
+                     mu_optimizer_lookup(settings->optimizer)->name, "moments", files->moments[0],
                      files->moments[1], "deltas", settings->deltas, "beta1", settings->beta1,
                      "beta2", settings->beta2, "epsilon", settings->epsilon, "momentum",
                      settings->momentum, "weight_decay", settings->weight_decay, "clip_norm",
@@ -142,26 +131,26 @@ static bool is_text(const json_t *value, const char *text) {
     return text && json_is_string(value) && mu_text_equal(json_string_value(value), text);
 }
 
-static mu_status take_moments(const json_t *list, mu_optimizer optimizer,
+static mu_status take_moments(const json_t *list, const mu_optimizer_info *optimizer,
                               mu_checkpoint_files *files) {
     size_t taken = 0;
     for (size_t i = 0; i < MU_MOMENTS; i++) {
-        if (is_text(json_array_get(list, taken), optimizers[optimizer].moments[i])) {
-            files->moments[i] = optimizers[optimizer].moments[i];
+        if (is_text(json_array_get(list, taken), optimizer->moments[i])) {
+            files->moments[i] = optimizer->moments[i];
             taken++;
         }
     }
     if (!json_is_array(list) || taken != json_array_size(list))
-        return MU_ERROR(MU_DATA_LOSS, "the moments are not those of %s",
-                        optimizers[optimizer].name);
+        return MU_ERROR(MU_DATA_LOSS, "the moments are not those of %s", optimizer->name);
     return MU_OK;
 }
 
 static mu_status take_optimizer(const json_t *entry, mu_optimizer *out,
                                 mu_checkpoint_files *files) {
-    for (*out = MU_ADAMW; *out < MU_COUNT(optimizers); ++*out)
-        if (is_text(json_object_get(entry, "name"), optimizers[*out].name))
-            return take_moments(json_object_get(entry, "moments"), *out, files);
+    for (*out = MU_ADAMW; mu_optimizer_lookup(*out); ++*out)
+        if (is_text(json_object_get(entry, "name"), mu_optimizer_lookup(*out)->name))
+            return take_moments(json_object_get(entry, "moments"), mu_optimizer_lookup(*out),
+                                files);
     return MU_ERROR(MU_DATA_LOSS, "it names no known optimiser");
 }
 

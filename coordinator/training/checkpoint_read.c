@@ -3,6 +3,7 @@
 #include "coordinator/training/checkpoint_manifest.h"
 #include "coordinator/training/checkpoint_shelf.h"
 #include "coordinator/training/checkpoint_tensors.h"
+#include "coordinator/training/optimizer.h"
 
 #define MAX_MANIFEST_BYTES (32 * MU_MIB)
 
@@ -60,6 +61,17 @@ mu_status mu_saved_run_read(const char *path, mu_saved_run *out) {
         return MU_ERROR(MU_INVALID_ARGUMENT,
                         "%s is a file, and a checkpoint is a folder such as step-00000100", path);
     return mu_within(read_files(out), "%s", path);
+}
+
+mu_status mu_saved_run_check_optimizer(const mu_saved_run *saved, const mu_run_settings *settings) {
+    if (saved->state.moments[0].count > 0 && saved->optimizer != settings->optimizer)
+        return MU_ERROR(
+            MU_FAILED_PRECONDITION,
+            "%s has the state of %s, and the run uses %s; to change the optimiser, make "
+            "a run from its weights alone",
+            saved->path.text, mu_optimizer_lookup(saved->optimizer)->name,
+            mu_optimizer_lookup(settings->optimizer)->name);
+    return MU_OK;
 }
 
 /* Goes back from the newest step until one is not corrupt, and leaves its index in `*at`. */

@@ -183,17 +183,6 @@ mu_status mu_run_install(mu_run *run, mu_layout *layout, mu_training_state *stat
     return MU_OK;
 }
 
-mu_status mu_saved_run_check_optimizer(const mu_saved_run *saved, const mu_run_settings *settings) {
-    if (saved->state.moments[0].count > 0 && saved->optimizer != settings->optimizer)
-        return MU_ERROR(
-            MU_FAILED_PRECONDITION,
-            "%s has the state of %s, and the run uses %s; to change the optimiser, make "
-            "a run from its weights alone",
-            saved->path.text, mu_optimizer_name(saved->optimizer),
-            mu_optimizer_name(settings->optimizer));
-    return MU_OK;
-}
-
 const mu_run_settings *mu_run_get_settings(const mu_run *run) {
     return &run->settings;
 }

@@ -5,6 +5,7 @@
 
 #include "coordinator/training/checkpoint.h"
 #include "coordinator/training/course.h"
+#include "coordinator/training/optimizer.h"
 #include "coordinator/training/runs.h"
 #include "coordinator/training/seat.h"
 #include "coordinator/training/step.h"
@@ -164,9 +165,5 @@ MU_MUST_USE mu_status mu_run_describe(const mu_run *run, bool with_trainers, mu_
 MU_MUST_USE mu_status mu_run_record_write(const mu_run *run, mu_run_state state);
 MU_MUST_USE mu_status mu_run_record_read(const char *folder, mu_pb_run_record **out);
 MU_MUST_USE mu_status mu_run_record_erase(const mu_run *run);
-
-/* From any thread: fails unless `saved` holds no optimiser's state but that of these settings. */
-MU_MUST_USE mu_status mu_saved_run_check_optimizer(const mu_saved_run *saved,
-                                                   const mu_run_settings *settings);
 
 #endif

@@ -5,44 +5,28 @@
 #include "base/text.h"
 #include "client/cluster.h"
 #include "coordinator/training/config.h"
+#include "coordinator/training/optimizer.h"
 
 #define LONGEST_WAIT (30 * 86400.0)
 
-static const struct {
-    const char *name;
-    bool deltas;
-    double learning_rate, beta2, epsilon, momentum;
-} optimizers[] = {
-    [MU_ADAMW] = {"adamw", false, 1e-3, 0.999, 1e-8, 0},
-    [MU_SGD] = {"sgd", false, 1e-2, 0.999, 1e-8, 0.9},
-    [MU_FEDAVG] = {"fedavg", true, 1, 0.999, 1e-8, 0},
-    [MU_FEDADAM] = {"fedadam", true, 1e-2, 0.99, 1e-3, 0},
-};
-
-static bool is_optimizer(mu_optimizer optimizer) {
-    return optimizer > 0 && (size_t)optimizer < MU_COUNT(optimizers);
-}
-
-const char *mu_optimizer_name(mu_optimizer optimizer) {
-    return is_optimizer(optimizer) ? optimizers[optimizer].name : "unknown";
-}
-
 static mu_run_settings defaults(mu_optimizer optimizer) {
-    size_t row = is_optimizer(optimizer) ? optimizer : MU_ADAMW;
+    const mu_optimizer_info *row = mu_optimizer_lookup(optimizer);
+    if (!row)
+        row = mu_optimizer_lookup(MU_ADAMW); /* mu_settings_resolve will refuse the number */
     return (mu_run_settings){
         .size = sizeof(mu_run_settings),
         .min_workers = 1,
         .start_timeout = 3600,
-        .deltas = optimizers[row].deltas,
+        .deltas = row->deltas,
         .local_steps = 1,
         .round_timeout = 600,
         .optimizer = optimizer,
-        .learning_rate = optimizers[row].learning_rate,
+        .learning_rate = row->learning_rate,
         .lr_min = -1,
         .beta1 = 0.9,
-        .beta2 = optimizers[row].beta2,
-        .epsilon = optimizers[row].epsilon,
-        .momentum = optimizers[row].momentum,
+        .beta2 = row->beta2,
+        .epsilon = row->epsilon,
+        .momentum = row->momentum,
         .topk_ratio = 0.01,
         .batch_size = 32,
         .max_accumulation = 8,

@@ -18,7 +18,4 @@ MU_MUST_USE mu_status mu_settings_resolve(const mu_run_settings *given, mu_run_s
 mu_run_settings mu_settings_from_message(const mu_pb_run_settings *message);
 mu_pb_run_settings mu_settings_to_message(const mu_run_settings *settings);
 
-/* "adamw" */
-const char *mu_optimizer_name(mu_optimizer optimizer);
-
 #endif

@@ -10,12 +10,6 @@
 #define MU_MAX_PUSH_SAMPLES (UINT64_C(1) << 40)
 #define MU_MAX_STEP_PUSHES 4096
 
-/* The rate that takes the weights from `step` to the next. `lr_min` must not be below 0. */
-double mu_schedule_rate(const mu_run_settings *settings, uint64_t step);
-
-/* How many of a state's moments its optimiser keeps. */
-size_t mu_optimizer_moments(const mu_run_settings *settings);
-
 typedef struct mu_weighted_push {
     const mu_push *push; /* whole */
     uint64_t samples;    /* 1 to MU_MAX_PUSH_SAMPLES */
