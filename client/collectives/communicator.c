@@ -80,10 +80,11 @@ static mu_status enter_session(mu_communicator *self, const mu_collective_reply 
     self->sender.request.ticket = mu_blob_share(first->ticket);
     if (!first->reducers)
         return MU_OK;
-    self->reducers = (mu_pb_reducers *)protobuf_c_message_unpack(
-        &mu_pb_reducers_descriptor, NULL, first->reducers->size, first->reducers->data);
-    if (!self->reducers)
+    void *reducers = NULL;
+    if (mu_failed(mu_control_unpack(&mu_pb_reducers_descriptor, first->reducers->data,
+                                    first->reducers->size, &reducers)))
         return MU_ERROR(MU_DATA_LOSS, "the coordinator's list of workers is damaged");
+    self->reducers = reducers;
     MU_TRY(MU_NEW_ARRAY(self->workers, self->reducers->n_workers));
     self->worker_count = self->reducers->n_workers;
     for (size_t i = 0; i < self->worker_count; i++)

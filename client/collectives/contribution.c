@@ -21,6 +21,10 @@ static uint64_t parts_for(const mu_contribution *contribution, size_t size) {
                                       : 2 + (size - contribution->head - 1) / contribution->step;
 }
 
+static bool gathers(const mu_collective *call) {
+    return call->method == MU_ALLGATHER || call->method == MU_ALLGATHERV;
+}
+
 static bool sends(const mu_contribution *contribution) {
     return contribution->call.method != MU_BROADCAST ||
            contribution->call.root == contribution->rank;
@@ -54,8 +58,7 @@ static mu_status measure(mu_contribution *contribution) {
 
 mu_status mu_contribution_create(const mu_collective *call, const mu_pb_job_terms *terms,
                                  uint32_t rank, uint64_t sequence, mu_contribution **out) {
-    bool gathers = call->method == MU_ALLGATHER || call->method == MU_ALLGATHERV;
-    size_t step = gathers ? terms->gather_part_bytes : terms->part_bytes;
+    size_t step = gathers(call) ? terms->gather_part_bytes : terms->part_bytes;
     MU_SCOPED(mu_contribution_drop) mu_contribution *contribution = NULL;
     MU_TRY(MU_NEW(contribution));
     *contribution = (mu_contribution){
@@ -120,8 +123,7 @@ static mu_status learn_sizes(mu_contribution *contribution, const mu_blob *sizes
 /* The result is a stretch of each of several tensors, which lie end to end in the output. */
 static mu_status scatter(const mu_contribution *contribution, uint64_t part, mu_unread *result) {
     const mu_collective *call = &contribution->call;
-    bool gathers = call->method == MU_ALLGATHER || call->method == MU_ALLGATHERV;
-    uint32_t tensors = gathers ? contribution->world_size : receives(contribution);
+    uint32_t tensors = gathers(call) ? contribution->world_size : receives(contribution);
     unsigned char *output = contribution->gathered ? contribution->gathered : call->output;
     size_t start = 0;
     for (uint32_t i = 0; i < tensors; i++) {

@@ -6,12 +6,9 @@
 #include "base/text.h"
 #include "coordinator/compat/flower_arrays.h"
 #include "coordinator/training/seat.h"
+#include "coordinator/training/tally.h"
 #include "services.h"
 #include "trust/key.h"
-
-enum {
-    MAX_METRICS = 64
-};
 
 /* It frees itself once its stream has ended and its chore is done. */
 typedef struct client {
@@ -155,13 +152,13 @@ static mu_status give_weights(client *self, mu_status read) {
 
 /* A result's metrics, as the fields of a message. They borrow from it. */
 typedef struct metric_list {
-    mu_pb_metric items[MAX_METRICS];
-    mu_pb_metric *pointers[MAX_METRICS];
+    mu_pb_metric items[MU_MAX_METRICS];
+    mu_pb_metric *pointers[MU_MAX_METRICS];
     size_t count;
 } metric_list;
 
 static void list_metrics(const mu_flower_result *result, metric_list *out) {
-    out->count = MU_MIN(result->metric_count, (size_t)MAX_METRICS);
+    out->count = MU_MIN(result->metric_count, (size_t)MU_MAX_METRICS);
     for (size_t i = 0; i < out->count; i++) {
         out->items[i] =
             MU_PB(metric, .name = result->metrics[i].name, .value = result->metrics[i].value);
@@ -182,8 +179,8 @@ static mu_pb_push_header header_of(const client *self, metric_list *metrics) {
     return MU_PB(
         push_header, .lineage = self->assignment->lineage, .base_step = self->assignment->step,
         .samples = (uint64_t)MU_MAX(self->result->examples, 0), .loss = training_loss(self->result),
-        .delta = true, .seconds = (double)(mu_now() - self->instructed) / MU_SECOND,
-        .local_step = self->fits, .n_metrics = metrics->count, .metrics = metrics->pointers);
+        .delta = true, .seconds = mu_seconds(mu_now() - self->instructed), .local_step = self->fits,
+        .n_metrics = metrics->count, .metrics = metrics->pointers);
 }
 
 static mu_status read_delta(mu_chore *chore) {
@@ -308,7 +305,7 @@ mu_status mu_flower_serve(mu_engine *engine, mu_run *run, mu_server_options opti
     options.services[0] = &mu_rpc_flwr_proto_flower_service;
     options.plaintext = settings->plaintext;
     options.ungated = true;
-    options.keepalive = (mu_time)(settings->heartbeat_timeout * MU_SECOND);
+    options.keepalive = mu_span_of(settings->heartbeat_timeout);
     options.max_message_bytes = MU_MAX_FLOWER_BYTES;
     MU_SCOPED(mu_server_drop) mu_server *server = NULL;
     MU_TRY(mu_server_create(engine, &options, &server));

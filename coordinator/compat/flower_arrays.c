@@ -109,9 +109,8 @@ static mu_status read_part(const sources *all, const mu_layout *layout, size_t p
 /* Then a step does the same to a parameter as to a buffer, which keeps all of a float64. */
 static bool only_averages(const mu_run_settings *settings) {
     return settings->optimizer == MU_FEDAVG && !settings->asynchronous &&
-           settings->learning_rate == 1 && (settings->lr_min < 0 || settings->lr_min == 1) &&
-           settings->warmup_steps == 0 && settings->momentum == 0 && settings->weight_decay == 0 &&
-           settings->clip_norm == 0;
+           settings->learning_rate == 1 && settings->lr_min == 1 && settings->warmup_steps == 0 &&
+           settings->momentum == 0 && settings->weight_decay == 0 && settings->clip_norm == 0;
 }
 
 static mu_status describe(const sources *all, const mu_run_settings *settings, mu_layout *out) {

@@ -1,6 +1,7 @@
-/* The public functions that steer a run, or wait for it. */
+/* The public functions that steer a run, wait for it, or read its weights. */
 #include "base/lock.h"
 #include "base/text.h"
+#include "client/training/replica.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/training/run.h"
 
@@ -38,8 +39,9 @@ static mu_status has_trainers(void *context) {
     return gathered || course->finished ? MU_OK : not_yet(context);
 }
 
-static mu_status has_finished(void *run) {
-    return ((const mu_run *)run)->course.finished ? mu_run_check_saved(run) : not_yet(run);
+static mu_status has_finished(void *context) {
+    const mu_run *run = context;
+    return run->course.finished ? mu_run_check_saved(run) : not_yet(run);
 }
 
 static mu_time deadline_in(double seconds) {
@@ -217,32 +219,16 @@ static mu_status share_weights(void *context) {
     return mu_parts_share(&run->state.weights, &copy->snapshot.weights);
 }
 
-/* Unpacks by the run's places and the caller's types. */
-static mu_status copy_out(const mu_layout *model, const mu_parts *weights, const mu_tensor *tensors,
-                          size_t count) {
-    MU_SCOPED(mu_layout_clear) mu_layout own = {0};
-    MU_SCOPED(mu_layout_clear) mu_layout typed = {0};
-    MU_SCOPED(mu_free_drop) size_t *order_of = NULL;
-    MU_SCOPED(mu_free_drop) void **arrays = NULL;
-    MU_TRY(mu_layout_of_tensors(tensors, count, &own));
-    MU_TRY(MU_NEW_ARRAY(order_of, model->count));
-    MU_TRY(MU_NEW_ARRAY(arrays, model->count));
-    MU_TRY(mu_within(mu_layout_match(model, &own, order_of), "the model is not the run's"));
-    for (size_t i = 0; i < model->count; i++) {
-        mu_tensor tensor = tensors[order_of[i]];
-        tensor.buffer = model->slots[i].buffer;
-        arrays[i] = tensor.data;
-        MU_TRY(mu_layout_add(&typed, &tensor));
-    }
-    for (size_t part = 0; part < weights->count; part++)
-        mu_layout_unpack(&typed, part, weights->blobs[part]->data, arrays);
-    return MU_OK;
-}
-
 mu_status mu_run_read_weights(mu_run *run, const mu_tensor *tensors, size_t count, uint64_t *step) {
     MU_SCOPED(reading_clear) reading copy = {.run = run};
     MU_TRY(mu_runs_await(run->runs, share_weights, &copy, MU_NEVER));
     if (step)
         *step = copy.snapshot.step;
-    return copy_out(&run->layout, &copy.snapshot.weights, tensors, count);
+    MU_SCOPED(mu_replica_clear) mu_replica replica = {0};
+    MU_TRY(mu_replica_init(tensors, count, &replica));
+    MU_TRY(
+        mu_within(mu_replica_follow(&replica, &run->layout, false), "the model is not the run's"));
+    for (size_t part = 0; part < copy.snapshot.weights.count; part++)
+        mu_replica_fill(&replica, part, copy.snapshot.weights.blobs[part]->data);
+    return MU_OK;
 }

@@ -258,14 +258,10 @@ void mu_course_describe_wait(const mu_course *course, char *out, size_t size) {
 
 static mu_status check_header(const mu_course *course, const mu_pb_push_header *header) {
     bool deltas = course->settings->deltas;
-    if (header->samples == 0 || header->samples > MU_MAX_PUSH_SAMPLES)
-        return MU_ERROR(MU_INVALID_ARGUMENT,
-                        "its push has %" PRIu64 " samples, and needs 1 to 2^40", header->samples);
+    MU_TRY(mu_tally_check("push", header->samples, header->n_metrics));
     if ((bool)header->delta != deltas)
         return MU_ERROR(MU_INVALID_ARGUMENT, "it pushed %s to a run on %s",
                         deltas ? "gradients" : "a delta", deltas ? "deltas" : "gradients");
-    if (header->n_metrics > MU_MAX_METRICS)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "its push has more than %d metrics", MU_MAX_METRICS);
     return MU_OK;
 }
 

@@ -20,13 +20,7 @@ static void log_once(mu_run *run) {
 }
 
 static mu_status check_report(const mu_run *run, const mu_pb_report_evaluation_request *report) {
-    if (report->samples == 0 || report->samples > MU_MAX_PUSH_SAMPLES)
-        return MU_ERROR(MU_INVALID_ARGUMENT,
-                        "its evaluation has %" PRIu64 " samples, and needs 1 to 2^40",
-                        report->samples);
-    if (report->n_metrics > MU_MAX_METRICS)
-        return MU_ERROR(MU_INVALID_ARGUMENT, "its evaluation has more than %d metrics",
-                        MU_MAX_METRICS);
+    MU_TRY(mu_tally_check("evaluation", report->samples, report->n_metrics));
     if (report->step > run->course.step)
         return MU_ERROR(MU_ABORTED, "it evaluated step %" PRIu64 ", and the run is at %" PRIu64,
                         report->step, run->course.step);

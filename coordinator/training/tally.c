@@ -1,8 +1,10 @@
 #include "coordinator/training/tally.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 #include "base/text.h"
+#include "coordinator/training/step.h"
 
 double mu_average_value(mu_average average) {
     return average.weight > 0 ? average.sum / average.weight : NAN;
@@ -22,6 +24,16 @@ static mu_average *find_metric(mu_tally *tally, const char *name) {
         return NULL;
     MU_SET_TEXT(tally->metrics[tally->metric_count].name, name);
     return &tally->metrics[tally->metric_count++].average;
+}
+
+mu_status mu_tally_check(const char *kind, uint64_t samples, size_t metric_count) {
+    if (samples == 0 || samples > MU_MAX_PUSH_SAMPLES)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "its %s has %" PRIu64 " samples, and needs 1 to 2^40",
+                        kind, samples);
+    if (metric_count > MU_MAX_METRICS)
+        return MU_ERROR(MU_INVALID_ARGUMENT, "its %s has more than %d metrics", kind,
+                        MU_MAX_METRICS);
+    return MU_OK;
 }
 
 void mu_tally_add(mu_tally *tally, uint64_t samples, double loss, mu_pb_metric *const *metrics,

@@ -30,6 +30,9 @@ typedef struct mu_tally {
     } metrics[MU_MAX_METRICS];
 } mu_tally;
 
+/* Checks what comes with a trainer's `kind` of report: "push" or "evaluation". */
+MU_MUST_USE mu_status mu_tally_check(const char *kind, uint64_t samples, size_t metric_count);
+
 /* Keeps the first MU_MAX_METRICS names. */
 void mu_tally_add(mu_tally *tally, uint64_t samples, double loss, mu_pb_metric *const *metrics,
                   size_t count);
