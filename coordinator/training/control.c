@@ -167,9 +167,7 @@ static mu_status install_between_steps(void *context) {
     if (mu_run_layout(run))
         MU_TRY(mu_within(check_same_model(&run->layout, &wish->saved->layout),
                          "%s is not of this run's model", wish->saved->path.text));
-    if (!run->course.started)
-        wish->saved->state.trainers = 0; /* it waits for its own, and not for those */
-    MU_TRY(mu_run_install(run, &wish->saved->layout, &wish->saved->state));
+    MU_TRY(mu_run_install(run, &wish->saved->layout, &wish->saved->state, false));
     wish->checkpoint = mu_keeper_ask(run);
     wish->state = run->course.paused ? MU_RUN_PAUSED : 0;
     return MU_OK;

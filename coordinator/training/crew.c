@@ -31,7 +31,7 @@ uint32_t mu_crew_shards(const mu_crew *crew) {
     return shards;
 }
 
-static mu_trainer_entry *find(const mu_crew *crew, const char *identity, const char *name) {
+mu_trainer_entry *mu_crew_find(const mu_crew *crew, const char *identity, const char *name) {
     for (size_t i = 0; i < crew->count; i++)
         if (mu_text_equal(crew->trainers[i]->name, name) &&
             mu_text_equal(crew->trainers[i]->identity, identity))
@@ -119,7 +119,7 @@ static mu_pb_trainer_profile copy_profile(const mu_pb_trainer_profile *given) {
 mu_status mu_crew_join(mu_crew *crew, const mu_identity *caller, const mu_pb_join_run_request *wish,
                        mu_time now, mu_trainer_entry **out) {
     MU_TRY(mu_name_check(wish->name));
-    mu_trainer_entry *trainer = find(crew, caller->id, wish->name);
+    mu_trainer_entry *trainer = mu_crew_find(crew, caller->id, wish->name);
     uint32_t shard = 0;
     if (trainer)
         MU_TRY(check_return(crew, trainer, wish->client, now));

@@ -55,6 +55,9 @@ uint32_t mu_crew_count(const mu_crew *crew, bool (*matches)(const mu_trainer_ent
 /* More than any connected trainer's shard. */
 uint32_t mu_crew_shards(const mu_crew *crew);
 
+/* NULL if it has never joined, or has been forgotten. */
+mu_trainer_entry *mu_crew_find(const mu_crew *crew, const char *identity, const char *name);
+
 /* Admits a trainer, new or returning. One that was still connected keeps its `seat`, for the
  * owner to replace. A failure changes nothing. */
 MU_MUST_USE mu_status mu_crew_join(mu_crew *crew, const mu_identity *caller,

@@ -34,7 +34,8 @@ static const mu_status *worst_problem(const mu_run *run) {
         return &run->course.failure;
     if (mu_failed(run->step_problem) && !run->course.finished)
         return &run->step_problem;
-    return mu_failed(run->checkpoint_problem) ? &run->checkpoint_problem : &run->port_problem;
+    const mu_status *saving = run->keeper.answered ? &run->keeper.outcome : &run->keeper.skipped;
+    return mu_failed(*saving) ? saving : &run->port_problem;
 }
 
 static mu_run_progress progress_of(const mu_run *run) {

@@ -19,7 +19,7 @@ typedef struct founding {
     mu_run *run;
     mu_saved_run saved;
     mu_run_state state; /* from its record */
-    mu_status failure, problem;
+    mu_status failure;  /* to read its checkpoints */
 } founding;
 
 static mu_status dismiss(void *context) {
@@ -74,16 +74,16 @@ static mu_status read_newest(founding *plan) {
     mu_run *run = plan->run;
     if (!mu_checkpoints_exist(run->checkpoints.text))
         return MU_OK;
-    MU_TRY(
-        mu_checkpoints_read_newest(run->checkpoints.text, run->log, &plan->saved, &plan->problem));
+    MU_TRY(mu_checkpoints_read_newest(run->checkpoints.text, run->log, &plan->saved,
+                                      &run->keeper.skipped));
     return mu_saved_run_check_optimizer(&plan->saved, &run->settings);
 }
 
-static mu_status install(founding *plan) {
+static mu_status install(founding *plan, bool restarted) {
     if (plan->saved.layout.count == 0)
         return MU_OK;
     plan->run->keeper.last = plan->saved.path;
-    return mu_run_install(plan->run, &plan->saved.layout, &plan->saved.state);
+    return mu_run_install(plan->run, &plan->saved.layout, &plan->saved.state, restarted);
 }
 
 static mu_status check_room(void *context) {
@@ -106,15 +106,13 @@ static mu_status activate_new(void *context) {
     founding *plan = context;
     MU_TRY(mu_runs_check_serving(plan->run->runs));
     MU_TRY(mu_run_activate(plan->run));
-    MU_TRY(install(plan));
+    MU_TRY(install(plan, false));
     return mu_within(mu_run_open_port(plan->run), "the port for Flower");
 }
 
 static mu_status publish(void *context) {
-    const founding *plan = context;
-    mu_run *run = plan->run;
+    mu_run *run = context;
     MU_TRY(mu_run_check_open(run));
-    run->checkpoint_problem = plan->problem;
     run->listed = true;
     mu_run_settle(run);
     return MU_OK;
@@ -140,12 +138,11 @@ static mu_status erect(founding *plan) {
             "choose another folder",
             run->checkpoints.text);
     MU_TRY(read_newest(plan));
-    plan->saved.state.trainers = 0; /* those were another run's */
     MU_TRY(mu_runs_visit(run->runs, activate_new, plan));
     if (given)
         MU_TRY(save_first(run));
     MU_TRY(mu_run_record_write(run, 0));
-    return mu_runs_visit(run->runs, publish, plan);
+    return mu_runs_visit(run->runs, publish, run);
 }
 
 static mu_status resolve_settings(const mu_run_settings *given, mu_path *folder,
@@ -246,7 +243,7 @@ static mu_status activate_stored(void *context) {
     founding *plan = context;
     mu_run *run = plan->run;
     MU_TRY(mu_run_activate(run));
-    mu_status failure = mu_failed(plan->failure) ? plan->failure : install(plan);
+    mu_status failure = mu_failed(plan->failure) ? plan->failure : install(plan, true);
     if (mu_failed(failure))
         run->course.failure = mu_status_with_code(
             MU_FAILED_PRECONDITION,
@@ -256,7 +253,7 @@ static mu_status activate_stored(void *context) {
     if (run->started_with)
         mu_course_release(&run->course, run->started_with);
     mu_run_reopen_port(run);
-    return publish(plan);
+    return publish(run);
 }
 
 static mu_status restore(mu_runs *runs, const char *id) {

@@ -11,8 +11,7 @@ uint64_t mu_keeper_ask(mu_run *run) {
 static void conclude(mu_run *run, uint64_t step, mu_status outcome) {
     mu_keeper *keeper = &run->keeper;
     keeper->answered = keeper->in_writing;
-    run->checkpoint_problem = keeper->outcome =
-        mu_within(outcome, "the checkpoint of step %" PRIu64 " failed", step);
+    keeper->outcome = mu_within(outcome, "the checkpoint of step %" PRIu64 " failed", step);
     if (mu_failed(outcome)) {
         keeper->dirty = true;
         mu_log_write(run->log, MU_LOG_ERROR, "run '%s': %s", run->settings.name,

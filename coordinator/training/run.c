@@ -162,7 +162,7 @@ static mu_status adopt_layout(mu_run *run, mu_layout *layout) {
     return MU_OK;
 }
 
-mu_status mu_run_install(mu_run *run, mu_layout *layout, mu_training_state *state) {
+mu_status mu_run_install(mu_run *run, mu_layout *layout, mu_training_state *state, bool restarted) {
     uint64_t lineage = 0;
     MU_TRY(mu_random_number(&lineage));
     if (!mu_run_layout(run))
@@ -171,6 +171,8 @@ mu_status mu_run_install(mu_run *run, mu_layout *layout, mu_training_state *stat
     mu_training_state_clear(&run->state);
     run->state = *state;
     *state = (mu_training_state){0};
+    if (!restarted && !run->course.started)
+        run->state.trainers = 0; /* those were another run's */
     run->samples = run->state.samples;
     run->last_step = run->evaluation = (mu_tally){0};
     run->trend = (mu_trend){0};

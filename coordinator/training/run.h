@@ -34,6 +34,7 @@ typedef struct mu_keeper {
     mu_status outcome; /* of the one answered */
     bool dirty;        /* the state has changed since its last snapshot, or that was not written */
     mu_path last;
+    mu_status skipped; /* why the run did not start from its newest checkpoint */
 } mu_keeper;
 
 struct mu_run {
@@ -58,7 +59,7 @@ struct mu_run {
     bool held;        /* for a load: no step begins */
     unsigned readers; /* who wait to share the weights; likewise */
     bool last_asked;  /* for the checkpoint that it ends or stops with */
-    mu_status step_problem, checkpoint_problem, port_problem;
+    mu_status step_problem, port_problem;
 
     mu_layout layout;
     mu_training_state state; /* the compute thread's while the course is stepping */
@@ -75,7 +76,7 @@ struct mu_run {
     mu_runner *intake;
     mu_server *flower;
 
-    uint64_t samples;
+    uint64_t samples; /* the state's, to read during a step */
     mu_time round_began;
     mu_tally last_step, evaluation;
     bool evaluation_logged;
@@ -116,8 +117,10 @@ MU_MUST_USE static inline mu_status mu_run_check_open(const mu_run *run) {
 /* RESOURCE_EXHAUSTED unless this machine could hold such a model and its optimiser. */
 MU_MUST_USE mu_status mu_run_check_fit(const mu_run *run, const mu_layout *layout);
 
-/* Takes a state, on success only, and its layout if the run has none. No step may be under way. */
-MU_MUST_USE mu_status mu_run_install(mu_run *run, mu_layout *layout, mu_training_state *state);
+/* Takes a state, on success only, and its layout if the run has none. No step may be under way.
+ * Only a run that has `restarted` waits for as many trainers as the state had. */
+MU_MUST_USE mu_status mu_run_install(mu_run *run, mu_layout *layout, mu_training_state *state,
+                                     bool restarted);
 
 /* Something has changed: has the run act on it as this step of the engine ends. */
 void mu_run_poke(mu_run *run);

@@ -97,10 +97,10 @@ static mu_status admit(mu_seat *seat, mu_run *run, const mu_identity *caller,
 
 /* Another process has taken its name, or the same has found its old connection dead. That is no
  * final word: a join that it gave up on may have been held up, and have overtaken its next. */
-static void unseat(mu_seat *former, uint64_t client) {
+static void unseat(mu_seat *former, bool same_process) {
     const char *name = former->trainer->name;
     mu_status reason =
-        former->client == client
+        same_process
             ? MU_ERROR(MU_UNAVAILABLE, "trainer '%s' has joined on another connection", name)
             : MU_ERROR(MU_FAILED_PRECONDITION, "another trainer has joined as '%s'", name);
     vacate(former);
@@ -114,6 +114,8 @@ mu_status mu_seat_take(mu_seat *seat, mu_run *run, const mu_identity *caller,
         return MU_ERROR(MU_UNAVAILABLE, "run '%s' is still being made", run->settings.name);
     if (mu_failed(run->course.failure))
         return mu_status_with_code(MU_FAILED_PRECONDITION, run->course.failure);
+    const mu_trainer_entry *known = mu_crew_find(&run->course.crew, caller->id, wish->name);
+    bool same_process = known && known->client == wish->client;
     mu_status status = mu_within(admit(seat, run, caller, wish), "trainer '%.128s'", wish->name);
     if (mu_failed(status)) {
         mu_layout_clear(&seat->offered);
@@ -124,11 +126,10 @@ mu_status mu_seat_take(mu_seat *seat, mu_run *run, const mu_identity *caller,
     mu_trainer_entry *trainer = seat->trainer;
     bool arrived = !trainer->seat;
     if (trainer->seat)
-        unseat(trainer->seat, wish->client);
+        unseat(trainer->seat, same_process);
     trainer->seat = seat;
     trainer->heartless = seat->heartless;
     seat->run = run;
-    seat->client = wish->client;
     mu_list_append(&run->seats, &seat->link);
     mu_log_write(run->log, MU_LOG_INFO, "trainer '%s' has joined run '%s' with shard %" PRIu32,
                  trainer->name, run->settings.name, trainer->shard);
@@ -174,7 +175,7 @@ static mu_status give_weights(mu_run *run, mu_layout *layout, mu_parts *weights)
     if (mu_run_layout(run) || run->course.ending)
         return MU_ERROR(MU_ABORTED, "the run wants no first weights any more; pull again");
     mu_training_state state = {.weights = *weights};
-    MU_TRY(mu_run_install(run, layout, &state));
+    MU_TRY(mu_run_install(run, layout, &state, false));
     *weights = (mu_parts){0};
     run->keeper.first = mu_keeper_ask(run);
     return MU_OK;

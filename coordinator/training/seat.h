@@ -22,7 +22,6 @@ typedef struct mu_seat {
     mu_run *run; /* NULL unless it is seated */
     mu_list link;
     struct mu_trainer_entry *trainer;
-    uint64_t client; /* that it was taken with */
     mu_layout offered;
     uint64_t lineage; /* the last that it knows the layout of */
     bool asking;
