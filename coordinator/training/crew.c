@@ -39,9 +39,20 @@ mu_trainer_entry *mu_crew_find(const mu_crew *crew, const char *identity, const 
     return NULL;
 }
 
+/* A join can be held up until after its process has died, so the order of two joins says nothing.
+ * A process is known to be superseded once another has both joined after it and called. */
+static bool is_superseded(const mu_trainer_entry *known, uint64_t client) {
+    for (size_t i = 0; i < MU_REMEMBERED_CLIENTS; i++)
+        if (known->former_clients[i] == client)
+            return known->has_called && known->client != client;
+    return false;
+}
+
 /* A process that mends its connection before it would have been declared dead has never left. */
 static mu_status check_return(const mu_crew *crew, const mu_trainer_entry *known, uint64_t client,
                               mu_time now) {
+    if (is_superseded(known, client))
+        return MU_ERROR(MU_FAILED_PRECONDITION, "another trainer has joined as '%s'", known->name);
     bool in_time = known->state != MU_TRAINER_DEAD &&
                    now - known->heard <= mu_span_of(crew->settings->heartbeat_timeout);
     if (crew->settings->allow_rejoin || (known->client == client && in_time))
@@ -116,6 +127,15 @@ static mu_pb_trainer_profile copy_profile(const mu_pb_trainer_profile *given) {
     return out;
 }
 
+static void change_process(mu_trainer_entry *trainer, uint64_t client) {
+    uint64_t *former = trainer->former_clients;
+    memmove(former + 1, former, (MU_REMEMBERED_CLIENTS - 1) * sizeof *former);
+    *former = trainer->client;
+    trainer->client = client;
+    trainer->has_called = trainer->paused = false;
+    memset(trainer->counted_ids, 0, sizeof trainer->counted_ids);
+}
+
 mu_status mu_crew_join(mu_crew *crew, const mu_identity *caller, const mu_pb_join_run_request *wish,
                        mu_time now, mu_trainer_entry **out) {
     MU_TRY(mu_name_check(wish->name));
@@ -126,21 +146,23 @@ mu_status mu_crew_join(mu_crew *crew, const mu_identity *caller, const mu_pb_joi
     MU_TRY(choose_shard(crew, caller, wish, trainer, &shard));
     if (!trainer)
         MU_TRY(add(crew, caller->id, wish->name, &trainer));
-    if (trainer->client != wish->client) {
-        memset(trainer->counted_ids, 0, sizeof trainer->counted_ids);
-        trainer->paused = false;
-    }
+    if (trainer->client != wish->client)
+        change_process(trainer, wish->client);
     if (!mu_trainer_is_connected(trainer)) {
         trainer->state = MU_TRAINER_PENDING;
         trainer->changed = now;
     }
-    trainer->client = wish->client;
     trainer->profile = copy_profile(wish->profile);
     trainer->shard = shard;
     trainer->heard = now;
     mu_crew_plan_batches(crew);
     *out = trainer;
     return MU_OK;
+}
+
+void mu_trainer_hear(mu_trainer_entry *trainer, mu_time now) {
+    trainer->heard = now;
+    trainer->has_called = true;
 }
 
 void mu_trainer_depart(mu_trainer_entry *trainer, mu_trainer_state state, mu_time now) {

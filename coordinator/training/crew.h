@@ -7,11 +7,14 @@
 enum {
     MU_BEATS_PER_TIMEOUT = 5,
     /* A trainer resends only its latest push, so this is ample. */
-    MU_REMEMBERED_PUSHES = 32
+    MU_REMEMBERED_PUSHES = 32,
+    MU_REMEMBERED_CLIENTS = 8
 };
 
 typedef struct mu_trainer_entry {
-    uint64_t id, client;
+    uint64_t id;
+    uint64_t client, former_clients[MU_REMEMBERED_CLIENTS]; /* its processes, the latest first */
+    bool has_called; /* since it joined with `client`, which a dead process cannot do */
     char identity[MU_ID_SIZE], name[MU_NAME_SIZE];
     mu_pb_trainer_profile profile;
 
@@ -63,6 +66,9 @@ mu_trainer_entry *mu_crew_find(const mu_crew *crew, const char *identity, const 
 MU_MUST_USE mu_status mu_crew_join(mu_crew *crew, const mu_identity *caller,
                                    const mu_pb_join_run_request *wish, mu_time now,
                                    mu_trainer_entry **out);
+
+/* It has made a call from its seat. */
+void mu_trainer_hear(mu_trainer_entry *trainer, mu_time now);
 
 /* `state` is DEAD or DISCONNECTED. Its shard is free at once. */
 void mu_trainer_depart(mu_trainer_entry *trainer, mu_trainer_state state, mu_time now);

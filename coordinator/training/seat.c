@@ -147,7 +147,7 @@ void mu_seat_ask(mu_seat *seat) {
 }
 
 void mu_seat_note_traffic(mu_seat *seat, uint64_t received, uint64_t sent) {
-    seat->trainer->heard = mu_now();
+    mu_trainer_hear(seat->trainer, mu_now());
     seat->trainer->bytes_received += received;
     seat->trainer->bytes_sent += sent;
 }

@@ -115,6 +115,30 @@ TEST(accumulation_follows_cores_until_speed_is_measured) {
     assert_int_equal(small->accumulation, 1);
 }
 
+TEST(a_process_that_was_replaced_cannot_displace_its_successor) {
+    CREW();
+    mu_trainer_entry *a = join(&crew, "a", MU_PB(trainer_profile));
+    assert_ok(try_join(&crew, WISH("a", .client = 2), 0));
+    assert_ok(try_join(&crew, WISH("a", .client = 3), 0));
+    mu_trainer_hear(a, 0);
+    assert_fails(try_join(&crew, WISH("a", .client = 2), 0), MU_FAILED_PRECONDITION,
+                 "another trainer has joined");
+    mu_trainer_depart(a, MU_TRAINER_DISCONNECTED, 0);
+    assert_fails(try_join(&crew, WISH("a", .client = 1), 0), MU_FAILED_PRECONDITION,
+                 "another trainer has joined");
+    assert_ok(try_join(&crew, WISH("a", .client = 3), 0));
+}
+
+TEST(a_join_that_no_call_follows_does_not_shut_out_the_process_before) {
+    CREW();
+    mu_trainer_entry *a = join(&crew, "a", MU_PB(trainer_profile));
+    mu_trainer_hear(a, 0);
+    assert_ok(try_join(&crew, WISH("a", .client = 2), 0));
+    assert_ok(try_join(&crew, WISH("a", .client = 1), 0));
+    mu_trainer_hear(a, 0);
+    assert_ok(try_join(&crew, WISH("a", .client = 1), 0));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_shard_is_the_former_one_or_the_lowest_that_is_free),
@@ -123,6 +147,8 @@ int main(void) {
         cmocka_unit_test(a_full_run_refuses_and_then_forgets_one_that_has_gone),
         cmocka_unit_test(a_batch_follows_memory),
         cmocka_unit_test(accumulation_follows_cores_until_speed_is_measured),
+        cmocka_unit_test(a_process_that_was_replaced_cannot_displace_its_successor),
+        cmocka_unit_test(a_join_that_no_call_follows_does_not_shut_out_the_process_before),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
