@@ -36,7 +36,8 @@ void mu_course_begin(mu_course *course, uint64_t lineage, uint64_t step, uint32_
     course->step = step;
     course->ending = course->finished = false;
     course->failure = MU_OK;
-    if (!course->started)
+    /* If no admin has started it yet, those were the trainers of the run that it came from. */
+    if (!course->started && course->released)
         course->regroup = trainers;
     for (size_t i = 0; i < course->crew.count; i++)
         course->crew.trainers[i]->evaluated = 0;

@@ -43,7 +43,8 @@ void mu_course_init(mu_course *course, const mu_run_settings *settings, mu_time 
 void mu_course_begin(mu_course *course, uint64_t lineage, uint64_t step, uint32_t trainers,
                      mu_time now);
 
-/* It needs no admin's word to start, and at most so many trainers. */
+/* It needs no admin's word to start, and at most so many trainers. After a restart, this comes
+ * before mu_course_begin. */
 void mu_course_release(mu_course *course, uint32_t trainers);
 
 /* An admin's orders. */

@@ -243,6 +243,8 @@ static mu_status activate_stored(void *context) {
     founding *plan = context;
     mu_run *run = plan->run;
     MU_TRY(mu_run_activate(run));
+    if (run->started_with)
+        mu_course_release(&run->course, run->started_with);
     mu_status failure = mu_failed(plan->failure) ? plan->failure : install(plan, true);
     if (mu_failed(failure))
         run->course.failure = mu_status_with_code(
@@ -250,8 +252,6 @@ static mu_status activate_stored(void *context) {
             mu_within(failure, "run '%s' cannot be resumed", run->settings.name));
     run->course.paused = plan->state == MU_RUN_PAUSED;
     run->course.ending = plan->state == MU_RUN_FINISHED && !mu_failed(failure);
-    if (run->started_with)
-        mu_course_release(&run->course, run->started_with);
     mu_run_reopen_port(run);
     return publish(run);
 }

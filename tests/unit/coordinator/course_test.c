@@ -284,6 +284,14 @@ TEST(under_churn_every_counted_push_is_in_one_step_and_nothing_waits_unexplained
     }
 }
 
+TEST(a_restarted_run_that_no_admin_has_started_had_no_trainers_to_wait_for) {
+    RIG(.manual_start = true, .heartbeat_timeout = 10);
+    mu_course_begin(&run.course, LINEAGE, 20, 3, 0);
+    join(&run, 0);
+    assert_int_equal(pass(&run, 100), MU_RUN_WAITING);
+    assert_string_equal(run.awaited, "an admin to start it");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_run_waits_for_its_trainers_and_fails_without_them),
@@ -298,6 +306,7 @@ int main(void) {
         cmocka_unit_test(a_restarted_run_waits_a_while_for_all_that_it_had),
         cmocka_unit_test(
             under_churn_every_counted_push_is_in_one_step_and_nothing_waits_unexplained),
+        cmocka_unit_test(a_restarted_run_that_no_admin_has_started_had_no_trainers_to_wait_for),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
