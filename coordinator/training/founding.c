@@ -43,9 +43,14 @@ static mu_status remove_when_idle(void *context) {
     return MU_OK;
 }
 
-static mu_status demolish(mu_run *run) {
+/* Takes it out of the runs, if it is among them, and leaves its folder. */
+static mu_status withdraw(mu_run *run) {
     MU_TRY(mu_runs_visit(run->runs, dismiss, run));
-    MU_TRY(mu_runs_await(run->runs, remove_when_idle, run, MU_NEVER));
+    return mu_runs_await(run->runs, remove_when_idle, run, MU_NEVER);
+}
+
+static mu_status demolish(mu_run *run) {
+    MU_TRY(withdraw(run));
     return mu_path_exists(run->folder.text) ? mu_folder_remove(run->folder.text) : MU_OK;
 }
 
@@ -145,15 +150,26 @@ static mu_status erect(founding *plan) {
     return mu_runs_visit(run->runs, publish, run);
 }
 
+/* Reading the record would turn any other byte into '?'. */
+static mu_status check_storable(const char *setting, const char *text) {
+    if (text && !mu_text_is_printable(text))
+        return MU_ERROR(MU_INVALID_ARGUMENT,
+                        "%s must be UTF-8 without control characters, and '%.200s' is not", setting,
+                        text);
+    return MU_OK;
+}
+
 static mu_status resolve_settings(const mu_run_settings *given, mu_path *folder,
                                   mu_run_settings *out) {
     MU_TRY(mu_settings_resolve(given, out));
-    if (!out->checkpoint_dir || *out->checkpoint_dir == '/')
-        return MU_OK;
-    MU_TRY(mu_path_resolve(".", folder));
-    MU_TRY(mu_path_format(folder, "%s/%s", folder->text, out->checkpoint_dir));
-    out->checkpoint_dir = folder->text;
-    return MU_OK;
+    if (out->checkpoint_dir && *out->checkpoint_dir != '/') {
+        MU_TRY(mu_path_resolve(".", folder));
+        MU_TRY(mu_path_format(folder, "%s/%s", folder->text, out->checkpoint_dir));
+        out->checkpoint_dir = folder->text;
+    }
+    for (size_t i = 0; i < out->buffer_count; i++)
+        MU_TRY(check_storable("buffers", out->buffers[i]));
+    return check_storable("checkpoint_dir", out->checkpoint_dir);
 }
 
 typedef mu_status (*model_reader)(const mu_run_settings *settings, const void *source, size_t count,
@@ -274,7 +290,10 @@ static mu_status restore(mu_runs *runs, const char *id) {
     plan.failure = claim_checkpoints(plan.run);
     if (!mu_failed(plan.failure))
         plan.failure = read_newest(&plan);
-    return mu_runs_visit(runs, activate_stored, &plan);
+    mu_status status = mu_runs_visit(runs, activate_stored, &plan);
+    if (mu_failed(status))
+        MU_TRY(withdraw(plan.run));
+    return mu_within(status, "run '%s'", settings.name);
 }
 
 mu_status mu_runs_restore(mu_runs *runs) {
