@@ -276,15 +276,13 @@ static mu_status restore(mu_runs *runs, const char *id) {
     mu_path folder;
     MU_TRY(mu_path_format(&folder, "%s/%s", runs->folder.text, id));
     MU_SCOPED(mu_pb_drop) mu_pb_run_record *record = NULL;
-    mu_status found = mu_run_record_read(folder.text, &record);
+    mu_run_settings settings;
+    mu_status found = mu_run_record_read(folder.text, &record, &settings);
     /* It was being made or deleted. */
     if (found.code == MU_NOT_FOUND)
         return mu_folder_remove(folder.text);
     MU_TRY(found);
-    mu_run_settings stored = mu_settings_from_message(record->settings);
-    mu_run_settings settings;
     MU_SCOPED(founding_clear) founding plan = {.state = (mu_run_state)record->state};
-    MU_TRY(mu_settings_resolve(&stored, &settings));
     MU_TRY(mu_run_allocate(runs, id, &settings, &plan.run));
     plan.run->started_with = record->started_with;
     plan.failure = claim_checkpoints(plan.run);

@@ -21,7 +21,8 @@ mu_status mu_run_record_write(const mu_run *run, mu_run_state state) {
     return mu_file_replace_bytes(run->folder.text, RECORD_FILE, bytes->data, bytes->size);
 }
 
-static mu_status read_record(int fd, uint64_t size, mu_pb_run_record **out) {
+static mu_status read_record(int fd, uint64_t size, mu_pb_run_record **out,
+                             mu_run_settings *settings) {
     MU_SCOPED(mu_blob_drop) mu_blob *bytes = NULL;
     MU_TRY(mu_blob_create((size_t)MU_MIN(size, MU_MAX_CONTROL_BYTES), &bytes));
     MU_TRY(mu_file_read_at(fd, 0, bytes->size, bytes->data));
@@ -35,17 +36,20 @@ static mu_status read_record(int fd, uint64_t size, mu_pb_run_record **out) {
                         record->version, RECORD_VERSION);
     if (!record->settings)
         return MU_ERROR(MU_DATA_LOSS, "it has no settings");
+    mu_run_settings stored = mu_settings_from_message(record->settings);
+    MU_TRY(mu_settings_resolve(&stored, settings));
     *out = MU_TAKE(record);
     return MU_OK;
 }
 
-mu_status mu_run_record_read(const char *folder, mu_pb_run_record **out) {
+mu_status mu_run_record_read(const char *folder, mu_pb_run_record **out,
+                             mu_run_settings *settings) {
     mu_path path;
     MU_SCOPED(mu_fd_drop) int fd = -1;
     uint64_t size = 0;
     MU_TRY(mu_path_format(&path, "%s/" RECORD_FILE, folder));
     MU_TRY(mu_file_open(path.text, &fd, &size));
-    return mu_within(read_record(fd, size, out), "%s", path.text);
+    return mu_within(read_record(fd, size, out, settings), "%s", path.text);
 }
 
 mu_status mu_run_record_erase(const mu_run *run) {

@@ -164,9 +164,11 @@ void mu_run_tell_checkpoint(mu_run *run, uint64_t step, const char *path, mu_sta
 mu_trainer_info mu_run_trainer_info(const mu_run *run, const mu_trainer_entry *trainer);
 MU_MUST_USE mu_status mu_run_describe(const mu_run *run, bool with_trainers, mu_messages *out);
 
-/* record.c, from any thread. `state` is PAUSED, FINISHED or 0. mu_pb_drop frees `*out`. */
+/* record.c, from any thread. `state` is PAUSED, FINISHED or 0. mu_pb_drop frees `*out`, from
+ * which `*settings`, resolved, borrows. */
 MU_MUST_USE mu_status mu_run_record_write(const mu_run *run, mu_run_state state);
-MU_MUST_USE mu_status mu_run_record_read(const char *folder, mu_pb_run_record **out);
+MU_MUST_USE mu_status mu_run_record_read(const char *folder, mu_pb_run_record **out,
+                                         mu_run_settings *settings);
 MU_MUST_USE mu_status mu_run_record_erase(const mu_run *run);
 
 #endif
