@@ -18,8 +18,8 @@ typedef struct mu_errand_report {
 } mu_errand_report;
 
 /* From the bulk thread, where `done` then runs, and may step the engine. The request, which may be
- * NULL, is only passed on. Any errand also makes the workers that are active
- * now the reducers of a spread job's next session. */
+ * NULL, is only passed on. Any errand also makes the workers that are active now the reducers of a
+ * spread job's next session. */
 MU_MUST_USE mu_status mu_errand_start(mu_job_entry *job, mu_errand_kind kind, mu_request *request,
                                       void (*done)(const mu_errand_report *report));
 

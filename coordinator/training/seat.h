@@ -1,5 +1,5 @@
 /* A trainer's place in a run, for the services that speak to trainers. All of this is for the bulk
- * thread. No function here calls back into a seat before it returns. */
+ * thread. No function here calls back into the seat that it is given before it returns. */
 #ifndef MU_COORDINATOR_TRAINING_SEAT_H
 #define MU_COORDINATOR_TRAINING_SEAT_H
 
@@ -46,8 +46,7 @@ MU_MUST_USE mu_status mu_seat_refuse(mu_seat *seat, mu_status cause);
 
 /* The failures of the next four have been through mu_seat_refuse. */
 
-/* After `send_weights`: takes both, on success only. The parts have passed mu_weights_check_part.
- */
+/* After `send_weights`: takes both, on success only. Each part passed mu_weights_check_part. */
 MU_MUST_USE mu_status mu_seat_give_weights(mu_seat *seat, mu_layout *layout, mu_parts *weights);
 
 /* Checks a header, and makes the push for its parts, to be added on the run's intake. */
