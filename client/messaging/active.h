@@ -16,6 +16,7 @@ bool mu_active_claim(mu_messenger *messenger, mu_arrival *arrival);
 /* Starts on the messages that are queued so, as far as the first large one. */
 void mu_active_serve(mu_endpoint *endpoint);
 
+/* Forgets every handler and allocator. */
 void mu_active_clear(mu_messenger *messenger);
 
 #endif

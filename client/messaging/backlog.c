@@ -38,8 +38,7 @@ mu_status mu_backlog_hold(mu_endpoint *from, const mu_item *item, uint64_t offer
 }
 
 void mu_backlog_release(mu_messenger *messenger, mu_arrival *arrival) {
-    mu_matcher_remove_have(mu_item_is_active(&arrival->item) ? &messenger->active
-                                                             : &messenger->tagged,
+    mu_matcher_remove_have(mu_messenger_matcher(messenger, mu_item_is_active(&arrival->item)),
                            &arrival->have);
     mu_list_remove(&arrival->link);
     mu_list_remove(&arrival->unhandled);

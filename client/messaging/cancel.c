@@ -16,22 +16,17 @@ static void cut_off(mu_transfer *transfer) {
     mu_transfer_fail(transfer, MU_ERROR(MU_CANCELLED, "the transfer was cancelled"));
 }
 
-static bool is_published(const void *transfer) {
-    return mu_transfer_is_published(transfer);
-}
-
 bool mu_transfer_cancel(mu_transfer *transfer, double patience_s) {
     if (!mu_transfer_is_published(transfer)) {
-        mu_helm *helm = &transfer->messenger->helm;
         MU_ENTER(transfer->messenger);
-        bool may_wait = !mu_helm_is_mine(helm);
+        bool may_wait = !mu_helm_is_mine(&transfer->messenger->helm);
         mu_submit_delayed(transfer->messenger);
         if (may_wait && patience_s > 0 && is_moving(transfer))
-            mu_helm_await(helm, is_published, transfer, mu_deadline_after(patience_s));
+            mu_transfer_await(transfer, mu_deadline_after(patience_s));
         if (!transfer->ended)
             cut_off(transfer);
         if (may_wait)
-            mu_helm_await(helm, is_published, transfer, MU_NEVER);
+            mu_transfer_await(transfer, MU_NEVER);
     }
     return transfer->failure && transfer->failure->code == MU_CANCELLED;
 }

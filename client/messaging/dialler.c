@@ -194,7 +194,6 @@ mu_status mu_endpoint_open(mu_engine *engine, const char *host, uint16_t port, m
     if (plan.address.port == 0 || !*plan.address.host)
         return MU_ERROR(MU_INVALID_ARGUMENT, "an endpoint needs a host, and a port that is not 0");
     MU_ENTER(messenger);
-    MU_TRY(mu_messenger_check_open(messenger));
     MU_SET_TEXT(plan.name, messenger->passport.terms->realm);
     return open_endpoint(messenger, -1, &plan, out);
 }

@@ -30,9 +30,12 @@ struct mu_endpoint {
     mu_outflow out;
     mu_inflow in;
 
-    bool closing, said_bye, heard_bye, finishing;
-    bool starved; /* of memory, where nothing could be done about it */
-    bool ended, written_off;
+    bool closing; /* it says goodbye once its transfers are over */
+    bool said_bye, heard_bye;
+    bool finishing; /* the wire has been told that nothing more is needed */
+    bool starved;   /* of memory, where nothing could be done about it */
+    bool ended;     /* for the program, with `outcome` */
+    bool written_off;
     mu_status outcome;
     void (*closed)(void *context, mu_status status);
     void *closed_context;
@@ -65,7 +68,10 @@ static inline void mu_endpoint_stir(mu_endpoint *endpoint) {
 /* Does what is due, and leaves it unstirred. It may free it. */
 void mu_endpoint_tend(mu_endpoint *endpoint);
 
+/* Turns down offers, and cancels the receives that name it and have no message yet. */
 void mu_endpoint_begin_closing(mu_endpoint *endpoint);
+
+/* For its outflow, which puts the goodbye in a parcel. */
 bool mu_endpoint_may_say_bye(const mu_endpoint *endpoint);
 void mu_endpoint_note_bye(mu_endpoint *endpoint);
 

@@ -27,10 +27,6 @@ uint64_t mu_inflow_take_credit(mu_inflow *in) {
     return credit;
 }
 
-static mu_matcher *matcher_for(mu_messenger *messenger, bool active) {
-    return active ? &messenger->active : &messenger->tagged;
-}
-
 static void finish(mu_transfer *receive) {
     if (receive->info.length <= receive->size)
         mu_transfer_end(receive, NULL);
@@ -43,7 +39,8 @@ static void finish(mu_transfer *receive) {
 
 /* Ties a receive to a message, and cuts its size to what will fit. False if that has ended it. */
 static bool match(mu_transfer *receive, mu_endpoint *from, const mu_item *item, uint64_t offer) {
-    mu_matcher_remove_want(matcher_for(receive->messenger, receive->active), &receive->want);
+    mu_matcher_remove_want(mu_messenger_matcher(receive->messenger, receive->active),
+                           &receive->want);
     if (from && from != receive->endpoint)
         mu_transfer_bind(receive, from);
     receive->info.tag = receive->active ? 0 : item->tag;
@@ -90,7 +87,7 @@ void mu_inflow_deliver(mu_arrival *arrival, mu_transfer *receive) {
 }
 
 void mu_inflow_start(mu_transfer *receive) {
-    mu_matcher *matcher = matcher_for(receive->messenger, receive->active);
+    mu_matcher *matcher = mu_messenger_matcher(receive->messenger, receive->active);
     mu_have *waiting = mu_matcher_find_have(matcher, receive->want.pattern);
     if (waiting)
         mu_inflow_deliver(MU_OWNER(waiting, mu_arrival, have), receive);
@@ -122,8 +119,8 @@ static mu_status hold(mu_endpoint *from, const mu_item *item, uint64_t offer, mu
     MU_TRY(mu_backlog_hold(from, item, offer, &arrival));
     take(rest, arrival->bytes, mu_item_body(item), mu_item_body(item));
     if (!mu_active_claim(from->messenger, arrival))
-        mu_matcher_add_have(matcher_for(from->messenger, mu_item_is_active(item)), &arrival->have,
-                            item->tag, from->source);
+        mu_matcher_add_have(mu_messenger_matcher(from->messenger, mu_item_is_active(item)),
+                            &arrival->have, item->tag, from->source);
     return MU_OK;
 }
 
@@ -137,8 +134,8 @@ mu_status mu_inflow_hear_message(mu_endpoint *endpoint, const mu_item *item, mu_
         return MU_ERROR(MU_INVALID_ARGUMENT, "a message was sent without credit");
     in->credit -= mu_item_cost(item);
     uint64_t offer = mu_item_is_offer(item) ? ++in->offered : 0;
-    mu_want *want = mu_matcher_find_want(matcher_for(messenger, mu_item_is_active(item)), item->tag,
-                                         endpoint->source);
+    mu_want *want = mu_matcher_find_want(mu_messenger_matcher(messenger, mu_item_is_active(item)),
+                                         item->tag, endpoint->source);
     if (offer && endpoint->closing)
         mu_outflow_answer(endpoint, MU_PB_ITEM_KIND_DECLINE, offer, 0);
     else if (want)

@@ -10,9 +10,9 @@
 typedef struct mu_arrival mu_arrival;
 
 typedef struct mu_inflow {
-    uint64_t parcels, offered;
-    uint64_t credit; /* that the peer has, as far as this end knows */
-    uint64_t owed;   /* to it */
+    uint64_t parcels, offered; /* how many of each have been heard */
+    uint64_t credit;           /* that the peer has, as far as this end knows */
+    uint64_t owed;             /* to it */
     bool owes_receipt;
 
     mu_list arrivals;  /* that are held */

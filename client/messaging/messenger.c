@@ -99,8 +99,8 @@ static void init(mu_messenger *messenger, const mu_engine_options *options, uint
 static mu_status take_part(mu_messenger *messenger, const mu_cluster *cluster) {
     mu_passport *passport = &messenger->passport;
     MU_LOCKED(&messenger->helm.lock);
-    MU_TRY(mu_passport_obtain(messenger->helm.engine, &cluster->connection, messenger->options.job,
-                              messenger->options.rank, passport));
+    MU_TRY(mu_passport_obtain(messenger->helm.engine, &cluster->connection,
+                              MU_TAKE(messenger->options.job), messenger->options.rank, passport));
     mu_listener *listener = NULL;
     mu_listener_options for_ranks = {.host = passport->secluded ? passport->home.host : NULL,
                                      .port = passport->home.port};
@@ -158,14 +158,18 @@ static bool is_any(mu_transfer *transfer) {
     return true;
 }
 
-static bool owes_nothing(const void *context) {
-    const mu_messenger *messenger = context;
+/* One that may yet deliver something, or NULL. */
+static const mu_endpoint *find_debtor(const mu_messenger *messenger) {
     MU_LIST_EACH (at, &messenger->endpoints) {
         const mu_endpoint *endpoint = MU_OWNER(at, mu_endpoint, link);
         if (mu_endpoint_is_live(endpoint) && mu_outflow_is_owing(&endpoint->out))
-            return false;
+            return endpoint;
     }
-    return true;
+    return NULL;
+}
+
+static bool owes_nothing(const void *messenger) {
+    return !find_debtor(messenger);
 }
 
 static bool has_parted(const void *context) {
@@ -182,13 +186,11 @@ static bool is_quiet(const void *context) {
 }
 
 static void cut_stragglers(mu_messenger *messenger) {
-    MU_LIST_EACH (at, &messenger->endpoints) {
-        mu_endpoint *endpoint = MU_OWNER(at, mu_endpoint, link);
-        if (mu_endpoint_is_live(endpoint) && mu_outflow_is_owing(&endpoint->out))
-            messenger->loss = MU_ERROR(MU_DEADLINE_EXCEEDED,
-                                       "%s has not taken all that was sent to it within %g s",
-                                       endpoint->title, messenger->options.peer_timeout_s);
-    }
+    const mu_endpoint *debtor = find_debtor(messenger);
+    if (debtor)
+        messenger->loss =
+            MU_ERROR(MU_DEADLINE_EXCEEDED, "%s has not taken all that was sent to it within %g s",
+                     debtor->title, messenger->options.peer_timeout_s);
     mu_cancel_chosen(messenger, is_any);
     MU_LIST_EACH (at, &messenger->endpoints)
         if (mu_endpoint_is_live(MU_OWNER(at, mu_endpoint, link)))

@@ -16,7 +16,7 @@
 
 typedef struct mu_messenger {
     mu_helm helm;
-    mu_engine_options options; /* with the defaults filled in; they never change */
+    mu_engine_options options; /* with the defaults, and without `job`; they never change */
     mu_time peer_timeout;
     mu_passport passport;
     mu_timer inspection; /* of the peers' credentials */
@@ -47,6 +47,10 @@ typedef struct mu_messenger {
 
 static inline mu_messenger *mu_messenger_of(const mu_engine *engine) {
     return MU_OWNER(mu_helm_of(engine), mu_messenger, helm);
+}
+
+static inline mu_matcher *mu_messenger_matcher(mu_messenger *messenger, bool active) {
+    return active ? &messenger->active : &messenger->tagged;
 }
 
 /* Holds the lock to the end of the enclosing block, and then tends the endpoints that were stirred.

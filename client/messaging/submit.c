@@ -172,8 +172,7 @@ mu_status mu_engine_flush(mu_engine *engine, const mu_transfer_options *options,
 
 static bool probe(mu_messenger *messenger, bool active, mu_pattern pattern, mu_message_info *info) {
     MU_ENTER(messenger);
-    const mu_have *have =
-        mu_matcher_find_have(active ? &messenger->active : &messenger->tagged, pattern);
+    const mu_have *have = mu_matcher_find_have(mu_messenger_matcher(messenger, active), pattern);
     if (!have || !info)
         return have != NULL;
     const mu_arrival *arrival = MU_OWNER(have, mu_arrival, have);

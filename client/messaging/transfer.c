@@ -101,9 +101,8 @@ static void keep_failure(mu_transfer *transfer, const mu_status *failure) {
 }
 
 static void unlink_everywhere(mu_transfer *transfer) {
-    mu_messenger *messenger = transfer->messenger;
     mu_endpoint *endpoint = transfer->endpoint;
-    mu_matcher_remove_want(transfer->active ? &messenger->active : &messenger->tagged,
+    mu_matcher_remove_want(mu_messenger_matcher(transfer->messenger, transfer->active),
                            &transfer->want);
     mu_list_remove(&transfer->sibling);
     mu_list_remove(&transfer->link);
@@ -178,6 +177,10 @@ static bool is_published(const void *transfer) {
     return mu_transfer_is_published(transfer);
 }
 
+bool mu_transfer_await(const mu_transfer *transfer, mu_time deadline) {
+    return mu_helm_await(&transfer->messenger->helm, is_published, transfer, deadline);
+}
+
 mu_status mu_transfer_wait(mu_transfer *transfer, double timeout_s, mu_message_info *info) {
     if (mu_transfer_is_published(transfer))
         return report(transfer, info);
@@ -186,7 +189,7 @@ mu_status mu_transfer_wait(mu_transfer *transfer, double timeout_s, mu_message_i
     if (mu_helm_is_mine(helm))
         return MU_ERROR(MU_FAILED_PRECONDITION,
                         "a callback cannot wait: give the transfer a callback of its own");
-    if (!mu_helm_await(helm, is_published, transfer, mu_deadline_after(timeout_s)))
+    if (!mu_transfer_await(transfer, mu_deadline_after(timeout_s)))
         return report_late(timeout_s);
     return report(transfer, info);
 }

@@ -73,4 +73,7 @@ static inline void mu_transfer_fail(mu_transfer *transfer, mu_status failure) {
 /* Whether the program can see that it has ended. Safe from any thread. */
 bool mu_transfer_is_published(const mu_transfer *transfer);
 
+/* As mu_helm_await, until it is. */
+bool mu_transfer_await(const mu_transfer *transfer, mu_time deadline);
+
 #endif

@@ -17,6 +17,7 @@ typedef struct mu_wire_events {
     void (*ended)(void *owner, mu_status status);
 } mu_wire_events;
 
+/* The caller owns `*out` until it cuts it, or is told that it has ended. */
 MU_MUST_USE mu_status mu_wire_dial(mu_engine *engine, const mu_credentials *credentials,
                                    const mu_channel_target *target, const mu_address *address,
                                    mu_wire **out);
