@@ -51,7 +51,7 @@ bool mu_outflow_is_owing(const mu_outflow *out) {
 }
 
 static void begin_flushing(mu_outflow *out, mu_transfer *flush) {
-    if (mu_failed(out->loss)) {
+    if (mu_failed(out->loss) && mu_transfer_is_heeded(flush)) {
         mu_transfer_fail(flush, out->loss);
         out->loss = MU_OK;
         return;

@@ -19,11 +19,12 @@ typedef struct mu_outflow {
     uint64_t offered;
 
     uint64_t credit, max_message_bytes;
-    uint64_t parcels, last_laden,
-        confirmed; /* sent; the last with a message in it; heard by the peer */
+    uint64_t parcels;    /* that have been sent */
+    uint64_t last_laden; /* the number of the last with a message in it */
+    uint64_t confirmed;  /* how many the peer has heard */
     bool wants_receipt;
     mu_buffer answers; /* items about offers, which need no credit */
-    mu_status loss;    /* of a send that had nobody to tell, for the next flush */
+    mu_status loss;    /* of a send that had nobody to tell, for the next flush that has */
 } mu_outflow;
 
 void mu_outflow_init(mu_outflow *out);

@@ -23,11 +23,12 @@ static mu_status start_part(mu_transfer *whole, mu_endpoint *endpoint) {
     return MU_OK;
 }
 
-/* A part can end at once only by failing, and the whole ends with it. */
+/* This counts as a part until it has started the others. One that fails at once ends the whole. */
 static void flush_all(mu_transfer *flush) {
     MU_SCOPED(mu_transfer_drop) mu_transfer *whole = flush;
     whole->owners++;
-    if (mu_failed(whole->messenger->loss)) {
+    whole->parts++;
+    if (mu_failed(whole->messenger->loss) && mu_transfer_is_heeded(whole)) {
         mu_transfer_end(whole, &whole->messenger->loss);
         whole->messenger->loss = MU_OK;
         return;
@@ -40,7 +41,7 @@ static void flush_all(mu_transfer *flush) {
         if (whole->ended)
             return;
     }
-    if (whole->parts == 0)
+    if (--whole->parts == 0)
         mu_transfer_end(whole, NULL);
 }
 

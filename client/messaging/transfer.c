@@ -135,12 +135,17 @@ static void conclude(mu_transfer *transfer, const mu_status *failure) {
     }
 }
 
+bool mu_transfer_is_heeded(const mu_transfer *transfer) {
+    const mu_transfer *asked = transfer->whole ? transfer->whole : transfer;
+    return !asked->ended && (asked->done || asked->owners > 1 + asked->parts);
+}
+
 void mu_transfer_end(mu_transfer *transfer, const mu_status *failure) {
     MU_SCOPED(mu_transfer_drop) mu_transfer *whole = transfer->whole;
-    bool unheard = !transfer->done && transfer->owners == 1;
-    if (failure && failure->code != MU_CANCELLED && transfer->kind == MU_SEND && unheard)
+    if (failure && failure->code != MU_CANCELLED && transfer->kind == MU_SEND &&
+        !mu_transfer_is_heeded(transfer))
         transfer->endpoint->out.loss = mu_within(*failure, "an earlier send failed");
-    if (failure && whole && !whole->ended && transfer->endpoint->ended)
+    if (failure && whole && mu_transfer_is_heeded(whole) && transfer->endpoint->ended)
         mu_endpoint_write_off(transfer->endpoint);
     conclude(transfer, failure);
     /* The first failure of a part is that of the whole. */

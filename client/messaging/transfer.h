@@ -47,9 +47,9 @@ struct mu_transfer {
     void *release_context;
 
     /* Of a flush. */
-    uint64_t parcels; /* that the peer must have heard */
-    mu_transfer *whole;
-    size_t parts;
+    uint64_t parcels;   /* that the peer must have heard */
+    mu_transfer *whole; /* the engine's flush, of which this is one endpoint's part */
+    size_t parts;       /* of a whole: those that have not ended, each of which owns it */
 };
 
 /* The engine is its one owner. */
@@ -62,6 +62,9 @@ void mu_transfer_enlist(mu_transfer *transfer, mu_endpoint *endpoint);
 
 /* Of a receive that has been matched: it is now that endpoint's. */
 void mu_transfer_bind(mu_transfer *transfer, mu_endpoint *endpoint);
+
+/* Whether the program would learn of a failure now, by a callback, a handle or a future. */
+bool mu_transfer_is_heeded(const mu_transfer *transfer);
 
 /* Once. It leaves every list, and may be gone on return. NULL is a success. */
 void mu_transfer_end(mu_transfer *transfer, const mu_status *failure);

@@ -148,6 +148,28 @@ TEST(closing_an_engine_says_if_a_message_was_turned_down) {
     assert_fails(mu_engine_close(MU_TAKE(two.near)), MU_ABORTED, "an earlier send failed");
 }
 
+TEST(a_flush_that_was_given_up_leaves_a_loss_for_the_next) {
+    MU_SCOPED(mu_free_drop) uint8_t *sent = noise(LARGE, 4);
+    for (int way = 0; way < 4; way++) {
+        bool of_engine = way & 1;
+        bool cancelled = way & 2;
+        DUO(two);
+        mu_transfer *flush = NULL;
+        assert_ok(mu_tag_send(two.to_far, 1, sent, LARGE, NULL, NULL));
+        assert_ok(of_engine ? mu_engine_flush(two.near, NULL, &flush)
+                            : mu_endpoint_flush(two.to_far, NULL, &flush));
+        AWAIT(two.near, mu_tag_probe(two.far, NULL, 1, MU_EXACT_TAG, NULL));
+        if (cancelled)
+            assert_true(mu_transfer_cancel(flush, 0));
+        mu_transfer_release(flush);
+        mu_endpoint_close(two.to_near);
+        AWAIT(two.near, endpoint_info(two.to_far).ended);
+        assert_ok(mu_engine_flush(two.near, NULL, NULL));
+        assert_ok(mu_engine_flush(two.near, NULL, &flush));
+        assert_fails(finish(flush, NULL), MU_ABORTED, "an earlier send failed");
+    }
+}
+
 TEST(a_closed_listener_frees_its_port_and_keeps_its_endpoints) {
     DUO(two);
     uint16_t port = mu_listener_port(two.listener);
@@ -289,6 +311,7 @@ int main(void) {
         one_way(closing_an_engine_says_if_a_message_was_never_taken),
         one_way(a_flush_of_the_engine_tells_of_each_loss_once),
         one_way(closing_an_engine_says_if_a_message_was_turned_down),
+        one_way(a_flush_that_was_given_up_leaves_a_loss_for_the_next),
         both_ways(a_closed_listener_frees_its_port_and_keeps_its_endpoints),
         one_way(a_listener_can_turn_a_peer_away),
         one_way(an_address_leads_to_its_own_engine_or_nowhere),
