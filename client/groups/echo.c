@@ -4,14 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static FILE *file_of(size_t stream) {
-    return stream ? stderr : stdout;
-}
-
-void mu_echo_write(void *context, uint32_t rank, int fd, const char *bytes, size_t size) {
-    mu_echo *echo = context;
+void mu_echo_write(mu_echo *echo, uint32_t rank, int fd, const char *bytes, size_t size) {
     size_t stream = fd == STDERR_FILENO;
-    FILE *file = file_of(stream);
+    FILE *file = stream ? stderr : stdout;
     bool *open = &echo->streams[stream].open;
     if (*open && echo->streams[stream].rank != rank) {
         fputc('\n', file);

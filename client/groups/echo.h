@@ -14,8 +14,8 @@ typedef struct mu_echo {
     } streams[2];
 } mu_echo;
 
-/* Suits a group's `output`. A line that comes in pieces stays whole unless another's cuts in. */
-void mu_echo_write(void *context, uint32_t rank, int fd, const char *bytes, size_t size);
+/* `fd` is 1 or 2. A line that comes in pieces stays whole unless another's cuts in. */
+void mu_echo_write(mu_echo *echo, uint32_t rank, int fd, const char *bytes, size_t size);
 
 /* Ends the lines that are open. */
 void mu_echo_finish(mu_echo *echo);

@@ -12,9 +12,6 @@
 #define USUAL_PATIENCE_S 5
 #define SEIZING_INTERVAL (10 * MU_MILLISECOND)
 
-#define WISH(which, ...) \
-    MU_PB(group_request, .wish_case = MU_PB_GROUP_REQUEST_HAS_##which, __VA_ARGS__)
-
 mu_status mu_group_check_running(const mu_group *group) {
     if (!group->started)
         return MU_ERROR(MU_FAILED_PRECONDITION, "the group has been shut down: start it again");
@@ -60,7 +57,7 @@ static mu_status dismiss(mu_group *group, const size_t *indexes, size_t first, s
     MU_TRY(ask_to_end(group, indexes, first, count, keys));
     mu_pb_remove_members wish =
         MU_PB(remove_members, .n_keys = count, .keys = keys, .patience_seconds = patience_s);
-    return mu_line_change(group, &WISH(REMOVE, .remove = &wish));
+    return mu_line_change(group, &MU_GROUP_WISH(REMOVE, .remove = &wish));
 }
 
 static mu_status ship(mu_group *group, size_t first) {
@@ -75,7 +72,7 @@ static mu_status add(mu_group *group, uint32_t count) {
     size_t first = group->count;
     mu_pb_add_members wish =
         MU_PB(add_members, .count = count, .timeout_seconds = group->options.timeout_s);
-    MU_TRY(mu_line_change(group, &WISH(ADD, .add = &wish)));
+    MU_TRY(mu_line_change(group, &MU_GROUP_WISH(ADD, .add = &wish)));
     mu_status ready = ship(group, first);
     if (!mu_failed(ready) && group->settings->program->kind == MU_PB_PROGRAM_KIND_LIBRARY)
         ready = mu_group_load_library(group, first);
@@ -182,7 +179,7 @@ mu_status mu_group_sort_workers_by_node_id_and_gpu_id(mu_group *group, const cha
     MU_LOCKED(&group->changing);
     MU_TRY(check_running(group));
     mu_pb_sort_members wish = MU_PB(sort_members, .first_node_id = (char *)first_node_id);
-    return mu_line_change(group, &WISH(SORT, .sort = &wish));
+    return mu_line_change(group, &MU_GROUP_WISH(SORT, .sort = &wish));
 }
 
 size_t mu_group_len(mu_group *group) {
@@ -213,7 +210,7 @@ mu_status mu_group_signal(mu_group *group, int number) {
         return MU_ERROR(MU_INVALID_ARGUMENT, "there is no signal %d", number);
     MU_LOCKED(&group->lock);
     MU_TRY(mu_group_check_running(group));
-    return mu_line_ask(group, &WISH(SIGNAL, .signal = (uint32_t)number));
+    return mu_line_ask(group, &MU_GROUP_WISH(SIGNAL, .signal = (uint32_t)number));
 }
 
 static size_t count_running(const mu_group *group) {

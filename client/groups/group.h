@@ -13,11 +13,11 @@
 
 struct mu_group {
     mu_cluster *cluster;
-    mu_group_options options; /* without what it pointed to */
+    mu_group_options options; /* what they point to may be gone, but for the callbacks */
     mu_pb_group_settings *settings;
     mu_resources resources;
     mu_resource resource_list[MU_MAX_RESOURCES];
-    mu_blob *shipment;
+    mu_blob *shipment; /* the frames of the shipped folder, or NULL */
 
     pthread_mutex_t changing; /* held through a change of members; guards what follows */
     uint32_t starts;
@@ -40,6 +40,9 @@ struct mu_group {
     size_t count;
     size_t shown; /* how many of them callers see: newcomers are not ready at once */
 };
+
+#define MU_GROUP_WISH(which, ...) \
+    MU_PB(group_request, .wish_case = MU_PB_GROUP_REQUEST_HAS_##which, __VA_ARGS__)
 
 /* These three need `changing`, and not the lock. Close the line after a failure to open it too. */
 MU_MUST_USE mu_status mu_line_open(mu_group *group);

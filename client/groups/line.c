@@ -20,8 +20,7 @@ static void cut(mu_group *group, mu_status reason) {
 }
 
 static mu_status send_input(void *call, mu_pb_member_input *input) {
-    return mu_rpc_coordinator_run_group_send(
-        call, &MU_PB(group_request, .wish_case = MU_PB_GROUP_REQUEST_HAS_INPUT, .input = input));
+    return mu_rpc_coordinator_run_group_send(call, &MU_GROUP_WISH(INPUT, .input = input));
 }
 
 static mu_status send_all(mu_group *group) {
@@ -59,17 +58,27 @@ mu_status mu_line_ask(mu_group *group, const mu_pb_group_request *wish) {
     return MU_OK;
 }
 
-/* `rank` is where it most likely is. NULL if there is none. */
-static mu_mailbox *find_box(const mu_group *group, uint32_t key, size_t rank) {
-    for (size_t i = 0; i < group->count; i++)
-        if (group->boxes[(rank + i) % group->count]->member->key == key)
-            return group->boxes[(rank + i) % group->count];
+/* A member's place among the boxes, which is most likely `rank`. NULL if it has none. */
+static mu_mailbox **find_place(const mu_group *group, uint32_t key, size_t rank) {
+    for (size_t i = 0; i < group->count; i++) {
+        mu_mailbox **place = &group->boxes[(rank + i) % group->count];
+        if (*place && (*place)->member->key == key)
+            return place;
+    }
     return NULL;
 }
 
-static void drop_box(mu_mailbox *box) {
-    mu_mailbox_close(box, MU_ERROR(MU_CANCELLED, "rank %u has been removed", box->rank));
-    mu_mailbox_destroy(box);
+/* Takes `boxes`, and drops those of the old ones that are still in their places. */
+static void replace_boxes(mu_group *group, mu_mailbox **boxes, size_t count) {
+    for (size_t i = 0; i < group->count; i++) {
+        MU_SCOPED(mu_mailbox_drop) mu_mailbox *box = group->boxes[i];
+        if (box)
+            mu_mailbox_close(box, MU_ERROR(MU_CANCELLED, "rank %u has been removed", box->rank));
+    }
+    free(group->boxes);
+    group->boxes = boxes;
+    group->count = count;
+    group->shown = MU_MIN(group->shown, count);
 }
 
 static mu_status take_roll(mu_group *group, const mu_pb_roll *roll) {
@@ -79,7 +88,8 @@ static mu_status take_roll(mu_group *group, const mu_pb_roll *roll) {
     mu_status status = MU_OK;
     size_t kept = 0;
     for (size_t rank = 0; rank < count; rank++) {
-        mu_mailbox *box = find_box(group, roll->members[rank]->key, rank);
+        mu_mailbox **place = find_place(group, roll->members[rank]->key, rank);
+        mu_mailbox *box = place ? MU_TAKE(*place) : NULL;
         if (!box && !mu_failed(status))
             status = mu_mailbox_create(roll->members[rank], &box);
         if (box) {
@@ -87,22 +97,17 @@ static mu_status take_roll(mu_group *group, const mu_pb_roll *roll) {
             boxes[kept++] = box;
         }
     }
-    for (size_t i = 0; i < group->count; i++)
-        if (group->boxes[i]->rank >= kept || boxes[group->boxes[i]->rank] != group->boxes[i])
-            drop_box(group->boxes[i]);
-    free(group->boxes);
-    group->boxes = boxes;
-    group->count = kept;
-    group->shown = MU_MIN(group->shown, kept);
+    replace_boxes(group, boxes, kept);
     group->answered = true;
     group->answer = MU_ERROR(mu_code_from_wire(roll->error_code), "%s", roll->error_message);
     return status;
 }
 
 static void take_report(mu_group *group, const mu_pb_member_report *report) {
-    mu_mailbox *box = find_box(group, report->key, report->rank);
-    if (!box)
+    mu_mailbox **place = find_place(group, report->key, report->rank);
+    if (!place)
         return;
+    mu_mailbox *box = *place;
     if (report->news_case == MU_PB_MEMBER_REPORT_HAS_CHANNEL) {
         mu_mailbox_receive(box, report->channel);
     } else if (report->news_case == MU_PB_MEMBER_REPORT_HAS_TAKEN) {
@@ -116,7 +121,7 @@ static void take_report(mu_group *group, const mu_pb_member_report *report) {
     }
 }
 
-/* Without the lock, as a callback may take long. Returns whether the event was for one. */
+/* Without the lock, as a callback may take long. Returns whether the event was output. */
 static bool tell_caller(mu_group *group, const mu_pb_group_event *event) {
     const mu_group_options *options = &group->options;
     if (event->news_case == MU_PB_GROUP_EVENT_HAS_SHORTFALL && options->waiting)
@@ -128,9 +133,11 @@ static bool tell_caller(mu_group *group, const mu_pb_group_event *event) {
     if (!errors && report->news_case != MU_PB_MEMBER_REPORT_HAS_OUTPUT)
         return false;
     ProtobufCBinaryData text = errors ? report->errors : report->output;
-    (options->output ? options->output : mu_echo_write)(
-        options->output ? options->context : &group->echo, report->rank,
-        errors ? STDERR_FILENO : STDOUT_FILENO, (const char *)text.data, text.len);
+    int fd = errors ? STDERR_FILENO : STDOUT_FILENO;
+    if (options->output)
+        options->output(options->context, report->rank, fd, (const char *)text.data, text.len);
+    else
+        mu_echo_write(&group->echo, report->rank, fd, (const char *)text.data, text.len);
     return true;
 }
 
@@ -163,8 +170,7 @@ mu_status mu_line_open(mu_group *group) {
     MU_TRY(mu_rpc_coordinator_run_group_start(connection->channel, MU_NEVER, on_event, group,
                                               &group->call));
     MU_TRY(mu_rpc_coordinator_run_group_send(
-        group->call, &MU_PB(group_request, .wish_case = MU_PB_GROUP_REQUEST_HAS_SETTINGS,
-                            .settings = group->settings)));
+        group->call, &MU_GROUP_WISH(SETTINGS, .settings = group->settings)));
     MU_LOCKED(&group->lock);
     group->driver = (mu_driver){.engine = connection->engine};
     group->send = (mu_task){.run = on_send};
@@ -176,10 +182,7 @@ mu_status mu_line_open(mu_group *group) {
 static void forget_members(mu_group *group) {
     MU_LOCKED(&group->lock);
     cut(group, MU_GROUP_SHUT_DOWN);
-    for (size_t i = 0; i < group->count; i++)
-        drop_box(group->boxes[i]);
-    free(MU_TAKE(group->boxes));
-    group->count = group->shown = 0;
+    replace_boxes(group, NULL, 0);
     group->started = false;
     mu_messages_clear(&group->wishes);
 }

@@ -8,7 +8,8 @@
 static void on_news(void *context, mu_status status, const mu_pb_reserve_reply *reply) {
     mu_reservation *reservation = context;
     if (!reply)
-        reservation->end = mu_status_failed(status);
+        reservation->end =
+            mu_failed(status) ? status : MU_ERROR(MU_UNAVAILABLE, "the coordinator said no more");
     else if (reply->news_case == MU_PB_RESERVE_REPLY_HAS_ID && !*reservation->id)
         MU_SET_TEXT(reservation->id, reply->id);
 }

@@ -11,7 +11,7 @@ struct mu_reservation {
     mu_driver driver;         /* answers the coordinator's pings */
     char id[MU_ID_SIZE];
     mu_resources resources;
-    mu_status end;
+    mu_status end; /* a failure once the call has ended */
 };
 
 #endif

@@ -12,7 +12,9 @@ MU_MUST_USE mu_status mu_terms_read_resources(const mu_resource *items, size_t c
 
 /* One that is neither of the two becomes one that the coordinator refuses. */
 static inline mu_pb_placement mu_terms_placement(mu_placement placement) {
-    return (mu_pb_placement)((int)MU_PB_PLACEMENT_PACK + (int)placement);
+    if (placement == MU_PLACEMENT_PACK)
+        return MU_PB_PLACEMENT_PACK;
+    return placement == MU_PLACEMENT_SPREAD ? MU_PB_PLACEMENT_SPREAD : (mu_pb_placement)INT32_MAX;
 }
 
 /* mu_pb_drop frees `*out`. */

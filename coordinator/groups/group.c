@@ -15,16 +15,12 @@
 #define EVENT(which, ...) \
     MU_PB(group_event, .news_case = MU_PB_GROUP_EVENT_HAS_##which, __VA_ARGS__)
 
-static mu_hosted_member *member_at(const mu_hosted_group *group, size_t rank) {
-    return mu_hosted_member_of(group->roll[rank]);
-}
-
 mu_hosted_member *mu_hosted_group_find(const mu_hosted_group *group, uint32_t key, size_t *rank) {
     for (size_t i = 0; i < group->count; i++) {
         size_t at = (*rank + i) % group->count;
         if (group->roll[at]->key == key) {
             *rank = at + 1;
-            return member_at(group, at);
+            return mu_hosted_member_at(group, at);
         }
     }
     return NULL;
@@ -37,12 +33,12 @@ static void send_event(const mu_hosted_group *group, const mu_pb_group_event *ev
 
 static void number_ranks(const mu_hosted_group *group) {
     for (size_t rank = 0; rank < group->count; rank++)
-        member_at(group, rank)->rank = (uint32_t)rank;
+        mu_hosted_member_at(group, rank)->rank = (uint32_t)rank;
 }
 
 static void resume_members(const mu_hosted_group *group) {
     for (size_t rank = 0; rank < group->count; rank++)
-        mu_hosted_member_resume(member_at(group, rank));
+        mu_hosted_member_resume(mu_hosted_member_at(group, rank));
 }
 
 static void conclude_change(mu_hosted_group *group, mu_status outcome) {
@@ -51,7 +47,7 @@ static void conclude_change(mu_hosted_group *group, mu_status outcome) {
     group->failure = MU_OK;
     number_ranks(group);
     for (size_t rank = 0; rank < group->count; rank++)
-        member_at(group, rank)->listed = true;
+        mu_hosted_member_at(group, rank)->listed = true;
     mu_pb_roll roll = MU_PB(roll, .n_members = group->count, .members = group->roll,
                             .error_code = outcome.code, .error_message = outcome.message);
     send_event(group, &EVENT(ROLL, .roll = &roll));
@@ -72,7 +68,7 @@ static void on_owner_gone(void *context, mu_request *request) {
         mu_log_write(&group->groups->log, MU_LOG_INFO,
                      "the owner of group %s has gone, so its members are killed", group->id);
     for (size_t rank = 0; rank < group->count; rank++)
-        mu_hosted_member_dismiss(member_at(group, rank), 0);
+        mu_hosted_member_dismiss(mu_hosted_member_at(group, rank), 0);
     resume_members(group);
     begin_removal(group);
 }
@@ -92,7 +88,7 @@ bool mu_hosted_group_tell(mu_hosted_group *group, const mu_pb_member_report *rep
 
 static void discard(mu_hosted_group *group) {
     for (size_t rank = 0; rank < group->count; rank++)
-        mu_hosted_member_destroy(member_at(group, rank));
+        mu_hosted_member_destroy(mu_hosted_member_at(group, rank));
     mu_launch_end_job(group);
     mu_claim_drop(&group->claim);
     mu_groups_review_by(group->groups, 0);
@@ -214,7 +210,7 @@ static mu_status await_room(mu_hosted_group *group, mu_time now) {
 static mu_status await_newcomers(mu_hosted_group *group, mu_member_state state, bool *all) {
     *all = true;
     for (size_t rank = group->count - group->wanted; rank < group->count; rank++) {
-        const mu_hosted_member *member = member_at(group, rank);
+        const mu_hosted_member *member = mu_hosted_member_at(group, rank);
         MU_TRY(member->end);
         *all &= member->state == state;
     }
@@ -238,12 +234,12 @@ static mu_status go_on_adding(mu_hosted_group *group, mu_time now) {
 
 static void go_on_removing(mu_hosted_group *group) {
     for (size_t rank = 0; rank < group->count; rank++)
-        if (member_at(group, rank)->dismissed && !group->roll[rank]->ended)
+        if (mu_hosted_member_at(group, rank)->dismissed && !group->roll[rank]->ended)
             return;
     size_t kept = 0;
     for (size_t rank = 0; rank < group->count; rank++) {
-        if (member_at(group, rank)->dismissed)
-            mu_hosted_member_destroy(member_at(group, rank));
+        if (mu_hosted_member_at(group, rank)->dismissed)
+            mu_hosted_member_destroy(mu_hosted_member_at(group, rank));
         else
             group->roll[kept++] = group->roll[rank];
     }
@@ -258,14 +254,14 @@ static void go_on_removing(mu_hosted_group *group) {
 
 void mu_hosted_group_review(mu_hosted_group *group, mu_time now) {
     for (size_t rank = 0; rank < group->count; rank++)
-        mu_hosted_member_review(member_at(group, rank));
+        mu_hosted_member_review(mu_hosted_member_at(group, rank));
     if (group->phase == MU_GROUP_REMOVING) {
         go_on_removing(group);
     } else if (group->phase != MU_GROUP_STEADY &&
                mu_failed(group->failure = go_on_adding(group, now))) {
         for (size_t rank = 0; rank < group->count; rank++)
-            if (!member_at(group, rank)->listed)
-                mu_hosted_member_dismiss(member_at(group, rank), 0);
+            if (!mu_hosted_member_at(group, rank)->listed)
+                mu_hosted_member_dismiss(mu_hosted_member_at(group, rank), 0);
         begin_removal(group);
     }
 }

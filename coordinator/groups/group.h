@@ -4,7 +4,7 @@
 
 #include "coordinator/groups/groups.h"
 
-/* An add goes through the first three in turn, so that nothing runs until every worker has agreed.
+/* An add awaits room, dials and then starts, so that nothing runs until every worker has agreed.
  * If it fails, it ends as a removal of its newcomers. */
 typedef enum mu_group_phase {
     MU_GROUP_STEADY,

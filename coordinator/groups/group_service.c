@@ -27,7 +27,7 @@ static mu_status pass_signal(const mu_hosted_group *group, uint32_t number) {
     if (number == 0 || number >= NSIG)
         return MU_ERROR(MU_INVALID_ARGUMENT, "there is no signal %u", number);
     for (size_t rank = 0; rank < group->count; rank++)
-        mu_hosted_member_signal(mu_hosted_member_of(group->roll[rank]), number);
+        mu_hosted_member_signal(mu_hosted_member_at(group, rank), number);
     return MU_OK;
 }
 

@@ -43,7 +43,7 @@ static mu_status add_token(const mu_hosted_member *member, mu_strings *variables
  * LOCAL_RANK would pick another's, and they see only their own. */
 static mu_status add_rank(const mu_hosted_member *member, mu_strings *variables) {
     const mu_hosted_group *group = member->group;
-    const mu_hosted_member *first = mu_hosted_member_of(group->roll[0]);
+    const mu_hosted_member *first = mu_hosted_member_at(group, 0);
     MU_SCOPED(mu_strings_clear) mu_strings gpu_ids = {0};
     size_t before = 0;
     size_t beside = 0;
@@ -104,6 +104,6 @@ mu_status mu_launch_newcomers(mu_hosted_group *group) {
     if (group->settings->job)
         MU_TRY(begin_job(group));
     for (size_t rank = group->count - group->wanted; rank < group->count; rank++)
-        MU_TRY(launch(mu_hosted_member_of(group->roll[rank])));
+        MU_TRY(launch(mu_hosted_member_at(group, rank)));
     return MU_OK;
 }

@@ -179,8 +179,12 @@ mu_status mu_hosted_member_feed(mu_hosted_member *member, ProtobufCBinaryData in
     return mu_rpc_worker_run_member_send(member->call, &ORDER(INPUT, .input = input));
 }
 
+static bool may_have_process(const mu_hosted_member *member) {
+    return member->state == MU_MEMBER_STARTING || member->state == MU_MEMBER_RUNNING;
+}
+
 void mu_hosted_member_signal(mu_hosted_member *member, uint32_t number) {
-    if (member->state != MU_MEMBER_STARTING && member->state != MU_MEMBER_RUNNING)
+    if (!may_have_process(member))
         return;
     mu_status sent = mu_rpc_worker_run_member_send(member->call, &ORDER(SIGNAL, .signal = number));
     if (mu_failed(sent))
@@ -195,7 +199,7 @@ static void run_out_of_patience(mu_timer *timer) {
 
 void mu_hosted_member_dismiss(mu_hosted_member *member, mu_time patience) {
     member->dismissed = true;
-    if (member->state != MU_MEMBER_STARTING && member->state != MU_MEMBER_RUNNING) {
+    if (!may_have_process(member)) {
         let_go(member);
         return;
     }

@@ -38,11 +38,11 @@ typedef struct mu_hosted_member {
     mu_timer timer;
 } mu_hosted_member;
 
-static inline mu_hosted_member *mu_hosted_member_of(mu_pb_group_member *info) {
-    return MU_OWNER(info, mu_hosted_member, info);
+static inline mu_hosted_member *mu_hosted_member_at(const mu_hosted_group *group, size_t rank) {
+    return MU_OWNER(group->roll[rank], mu_hosted_member, info);
 }
 
-/* Takes `slot`, and dials its worker. */
+/* Takes `slot`, even if it fails, and dials its worker. */
 MU_MUST_USE mu_status mu_hosted_member_create(mu_hosted_group *group, mu_claim_slot *slot,
                                               mu_hosted_member **out);
 
@@ -52,8 +52,10 @@ void mu_hosted_member_destroy(mu_hosted_member *member);
 /* Once it is ready. */
 MU_MUST_USE mu_status mu_hosted_member_launch(mu_hosted_member *member, mu_pb_launch *launch);
 
-/* These two do nothing unless it is running. The first fails if the owner oversteps the window. */
+/* Does nothing unless it is running. Fails if the owner oversteps the window. */
 MU_MUST_USE mu_status mu_hosted_member_feed(mu_hosted_member *member, ProtobufCBinaryData input);
+
+/* Does nothing unless it is starting or running. */
 void mu_hosted_member_signal(mu_hosted_member *member, uint32_t number);
 
 /* Kills it after `patience`. It ends by a deadline, even if its worker does not answer. */

@@ -22,7 +22,10 @@ typedef struct mu_wards {
 MU_MUST_USE mu_status mu_ward_start(mu_wards *wards, mu_request *stream,
                                     const mu_pb_program *program, mu_ward **out);
 
+/* Copies `input` for its channel. RESOURCE_EXHAUSTED if that oversteps the window. */
 MU_MUST_USE mu_status mu_ward_feed(mu_ward *ward, ProtobufCBinaryData input);
+
+/* For its process group. */
 void mu_ward_signal(mu_ward *ward, uint32_t number);
 
 /* Kills every member, and steps the engine until they have gone, or until `deadline`. */
