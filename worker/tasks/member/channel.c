@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-static mu_status receive(int channel, uint8_t *out, size_t size) {
+mu_status mu_frame_receive_part(int channel, uint8_t *out, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t count = recv(channel, out + done, size - done, MSG_WAITALL);
         if (count == 0 || (count < 0 && errno != EINTR))
@@ -15,14 +15,14 @@ static mu_status receive(int channel, uint8_t *out, size_t size) {
 
 mu_status mu_frame_receive_header(int channel, mu_frame_header *out) {
     uint8_t bytes[MU_FRAME_HEADER_BYTES];
-    MU_TRY(receive(channel, bytes, sizeof bytes));
+    MU_TRY(mu_frame_receive_part(channel, bytes, sizeof bytes));
     *out = mu_frame_header_read(bytes);
     return MU_OK;
 }
 
 mu_status mu_frame_receive_body(int channel, mu_frame_header header, uint8_t **out) {
     MU_TRY(MU_NEW_ARRAY(*out, MU_MIN(header.size, SIZE_MAX - 1) + 1));
-    return receive(channel, *out, header.size);
+    return mu_frame_receive_part(channel, *out, header.size);
 }
 
 /* Both parts go in one write where they can, so that a small frame makes one message. */
