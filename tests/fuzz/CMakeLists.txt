@@ -34,6 +34,12 @@ add_library(mu_archive OBJECT ${PROJECT_SOURCE_DIR}/client/cli/backup/archive.c)
 target_link_libraries(mu_archive PRIVATE mu_tensor)
 target_link_libraries(checkpoints_fuzz PRIVATE mu_archive)
 
+# Nor has muster-member.
+set(member ${PROJECT_SOURCE_DIR}/worker/tasks/member)
+add_library(mu_unpack OBJECT ${member}/channel.c ${member}/unpack.c)
+target_link_libraries(mu_unpack PRIVATE mu_client)
+target_link_libraries(shipments_fuzz PRIVATE mu_unpack)
+
 # daemons/fence.h explains these two.
 target_link_options(rpc_fuzz PRIVATE LINKER:--wrap=mu_address_parse,--wrap=posix_spawn)
 file(GENERATE OUTPUT muster-member CONTENT ""
