@@ -257,6 +257,9 @@ static void drain(stream *self) {
     }
     if (self->received_last && !self->tampered)
         CHECK(!starts_with_message(contents_of(&self->from_peer)));
+    /* A mark that no reading will reach would have the ring go round for ever. */
+    const mu_ring *ring = self->writer.ring;
+    CHECK(self->received_last || ring->writer.at - ring->reader.at <= MU_RING_BYTES);
 }
 
 static void close_stream(stream *self) {
