@@ -176,11 +176,11 @@ static void move_mark(stream *self, mu_reader piece) {
     self->tampered = true;
 }
 
-/* To any byte, though it is a bool. */
+/* To any byte. */
 static void set_flag(stream *self, mu_reader piece) {
     mu_ring *ring = take_ring(self, &piece);
-    atomic_bool *flag = take_choice(&piece, 2) ? &take_mark(ring, &piece)->dozing : &ring->finished;
-    memset(flag, (int)take_choice(&piece, UINT8_MAX + 1), sizeof *flag);
+    void *flag = take_choice(&piece, 2) ? &take_mark(ring, &piece)->dozing : &ring->finished;
+    memset(flag, (int)take_choice(&piece, UINT8_MAX + 1), 1);
     self->tampered = true;
 }
 
@@ -308,7 +308,7 @@ void fuzz_begin(void) {
         move kind;
         const char *details;
     } faults[] = {{WRITE_BYTES, "too long"}, {MOVE_MARK, "000080"}, {MOVE_MARK, "001010"},
-                  {MOVE_MARK, "110690"},     {SET_FLAG, "001"},     {SET_FLAG, "0112"}};
+                  {MOVE_MARK, "110690"},     {SET_FLAG, "001"},     {SET_FLAG, "1113"}};
     for (size_t i = 0; i < MU_COUNT(faults); i++) {
         add_format(&seed, "%zu", i % 2);
         add_move(&seed, RECEIVE, "");
