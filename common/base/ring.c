@@ -12,7 +12,8 @@ static mu_ring_mark *other_mark(const mu_ring_end *end) {
 
 size_t mu_ring_available(const mu_ring_end *end) {
     uint64_t available = other_mark(end)->at + (end->writes ? MU_RING_BYTES : 0) - end->at;
-    return (size_t)MU_MIN(available, MU_RING_BYTES);
+    /* Only a faulty end has its mark further off, and going round would never reach it. */
+    return available <= MU_RING_BYTES ? (size_t)available : 0;
 }
 
 void mu_ring_write(mu_ring_end *end, const void *bytes, size_t size) {

@@ -15,13 +15,13 @@
 
 typedef struct mu_ring_mark {
     alignas(128) atomic_uint_least64_t at; /* the bytes that this end has committed */
-    alignas(128) atomic_bool dozing;
+    alignas(128) atomic_uchar dozing; /* not a bool, as the other end may write any byte */
 } mu_ring_mark;
 
 /* Zeroed is empty. */
 typedef struct mu_ring {
     mu_ring_mark writer, reader;
-    atomic_bool finished; /* the writer will commit no more */
+    atomic_uchar finished; /* the writer will commit no more */
     alignas(128) uint8_t bytes[MU_RING_BYTES];
 } mu_ring;
 

@@ -42,18 +42,18 @@ TEST(a_dozing_end_is_woken_once) {
     assert_false(mu_ring_commit(&reader));
 }
 
-TEST(no_mark_makes_more_available_than_the_ring_holds) {
+TEST(a_mark_that_is_out_of_reach_makes_nothing_available) {
     MU_SCOPED(mu_free_drop) mu_ring *ring = new_ring();
     ring->writer.at = ring->reader.at = UINT64_MAX / 2;
-    assert_int_equal(mu_ring_available(&(mu_ring_end){ring, .writes = true}), MU_RING_BYTES);
-    assert_int_equal(mu_ring_available(&(mu_ring_end){ring, .writes = false}), MU_RING_BYTES);
+    assert_int_equal(mu_ring_available(&(mu_ring_end){ring, .writes = true}), 0);
+    assert_int_equal(mu_ring_available(&(mu_ring_end){ring, .writes = false}), 0);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bytes_come_out_in_order_across_the_end),
         cmocka_unit_test(a_dozing_end_is_woken_once),
-        cmocka_unit_test(no_mark_makes_more_available_than_the_ring_holds),
+        cmocka_unit_test(a_mark_that_is_out_of_reach_makes_nothing_available),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
