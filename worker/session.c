@@ -152,8 +152,10 @@ static mu_status provide_stream(mu_session *session) {
         return MU_OK;
     close_stream(session);
     session->stream_certificate = certificate;
-    return mu_rpc_coordinator_heartbeat_stream_start(session->channel, MU_NEVER, on_heartbeat,
-                                                     session, &session->stream);
+    MU_TRY(mu_rpc_coordinator_heartbeat_stream_start(session->channel, MU_NEVER, on_heartbeat,
+                                                     session, &session->stream));
+    mu_call_take_turns(session->stream);
+    return MU_OK;
 }
 
 static void miss_reply(mu_timer *timer) {

@@ -15,7 +15,7 @@
 
 typedef struct mu_ring_mark {
     alignas(128) atomic_uint_least64_t at; /* the bytes that this end has committed */
-    alignas(128) atomic_uchar dozing; /* not a bool, as the other end may write any byte */
+    alignas(128) atomic_uchar dozing;      /* not a bool, as the other end may write any byte */
 } mu_ring_mark;
 
 /* Zeroed is empty. */

@@ -47,6 +47,8 @@ struct mu_call {
     void *unary_reply;
     mu_status flaw;      /* of a reply that could not be decoded */
     bool paused, unread; /* the second once it has put off receiving */
+    bool takes_turns;
+    bool sending_receives; /* the batch that is being sent asks for the reply too */
 
     mu_operation closing;
     grpc_metadata_array trailers;
@@ -89,7 +91,7 @@ static void send_next(mu_call *call) {
         send_by_shortcut(call);
         return;
     }
-    grpc_op batch[3];
+    grpc_op batch[4];
     size_t count = 0;
     grpc_metadata headers[2];
     size_t header_count = call->headers_sent ? 0 : list_headers(call, headers);
@@ -100,6 +102,13 @@ static void send_next(mu_call *call) {
     if (!is_inviting(call) && (call->outgoing = mu_outbox_pop(&call->outbox)))
         batch[count++] =
             (grpc_op){.op = GRPC_OP_SEND_MESSAGE, .data.send_message = {call->outgoing}};
+    if (call->outgoing && call->takes_turns && call->unread) {
+        batch[count++] =
+            (grpc_op){.op = GRPC_OP_RECV_MESSAGE, .data.recv_message = {&call->incoming}};
+        call->unread = false;
+        call->sending_receives = true;
+        mu_operation_begin(call->engine, &call->receiving);
+    }
     call->sending_over = !is_inviting(call) && call->last_queued && call->outbox.count == 0;
     if (call->sending_over)
         batch[count++] = (grpc_op){.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT};
@@ -185,10 +194,15 @@ static void on_sent(mu_operation *operation, bool succeeded) {
     mu_call *call = MU_OWNER(operation, mu_call, sending);
     grpc_byte_buffer_destroy(MU_TAKE(call->outgoing));
     call->sending_over |= !succeeded;
+    bool has_reply = call->sending_receives;
+    call->sending_receives = false;
     send_next(call);
     if (call->idle && call->channel && mu_call_is_idle(call))
         call->idle(call->context);
-    settle(call);
+    if (has_reply)
+        mu_operation_finish(call->engine, &call->receiving, succeeded);
+    else
+        settle(call);
 }
 
 static mu_status deliver(mu_call *call, grpc_byte_buffer *bytes) {
@@ -232,7 +246,7 @@ static void on_received(mu_operation *operation, bool succeeded) {
              */
             call->flaw = MU_ERROR(MU_INTERNAL, "%s", status.message);
             grpc_call_cancel(call->core, NULL);
-        } else if (call->paused) {
+        } else if (call->paused || (call->takes_turns && call->channel)) {
             call->unread = true;
         } else if (call->method->server_streams) {
             mu_engine_postpone(call->engine, &call->reading);
@@ -318,6 +332,10 @@ bool mu_call_has_shortcut(const mu_call *call) {
 
 mu_status mu_call_admit_server(mu_call *call, mu_gate *gate, mu_identity *out) {
     return mu_gate_admit_call(gate, call->core, out);
+}
+
+void mu_call_take_turns(mu_call *call) {
+    call->takes_turns = true;
 }
 
 void mu_call_pause(mu_call *call) {

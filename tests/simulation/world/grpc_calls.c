@@ -173,22 +173,24 @@ static void perform_send(grpc_call *call, const grpc_op *op) {
     }
 }
 
-/* common/rpc puts what it waits for first in a batch, and never beside a send. */
+/* common/rpc puts a batch's sends first, and then what it waits for. */
 STAND_IN(grpc_call_error, grpc_call_start_batch, grpc_call *call, const grpc_op *batch,
          size_t count, void *tag, void *reserved) {
-    if (count > 0 && batch->op >= GRPC_OP_RECV_MESSAGE) {
-        __typeof__(&call->reading) slot =
-            batch->op == GRPC_OP_RECV_MESSAGE ? &call->reading : &call->closing;
-        SIM_CHECK(!slot->tag, "a call has two operations of one kind");
-        slot->tag = tag;
-        slot->op = *batch;
-        settle(call);
+    bool open = !call->ended;
+    const grpc_op *op = batch;
+    for (; count > 0 && op->op < GRPC_OP_RECV_MESSAGE; op++, count--)
+        if (open)
+            perform_send(call, op);
+    if (count == 0) {
+        sim_queue_post(call->queue, tag, open);
         return GRPC_CALL_OK;
     }
-    bool open = !call->ended;
-    for (size_t i = 0; open && i < count; i++)
-        perform_send(call, &batch[i]);
-    sim_queue_post(call->queue, tag, open);
+    __typeof__(&call->reading) slot =
+        op->op == GRPC_OP_RECV_MESSAGE ? &call->reading : &call->closing;
+    SIM_CHECK(!slot->tag, "a call has two operations of one kind");
+    slot->tag = tag;
+    slot->op = *op;
+    settle(call);
     return GRPC_CALL_OK;
 }
 

@@ -178,6 +178,38 @@ TEST(a_stream_carries_answers_in_the_order_given_and_then_ends) {
     assert_memory_equal(test.replies, expected, sizeof expected);
 }
 
+static mu_call *take_turns(rig *test, size_t count) {
+    mu_call *call = open_stream(test, 0);
+    mu_call_take_turns(call);
+    for (size_t turn = 0; turn < count; turn++) {
+        assert_ok(mu_rpc_worker_exec_stream_send(call, &(mu_exec_request){.id = turn}));
+        STEP_UNTIL(*test, test->held_count == turn + 1);
+        answer(test, turn);
+        STEP_UNTIL(*test, test->reply_count == turn + 1);
+    }
+    return call;
+}
+
+TEST(a_stream_that_takes_turns_hears_each_reply_and_then_a_failure) {
+    RIG(test);
+    mu_call *call = take_turns(&test, 3);
+    assert_ok(mu_rpc_worker_exec_stream_send(call, &(mu_exec_request){.layer = 9}));
+    STEP_UNTIL(test, test.ended);
+    assert_fails(test.outcome, MU_UNAVAILABLE, "no layer 9");
+}
+
+TEST(a_stream_that_takes_turns_can_be_abandoned_between_turns_or_in_one) {
+    RIG(test);
+    mu_call_abandon(take_turns(&test, 2));
+    test.held_count = test.reply_count = 0;
+    mu_call *call = take_turns(&test, 2);
+    assert_ok(mu_rpc_worker_exec_stream_send(call, &(mu_exec_request){0}));
+    STEP_UNTIL(test, test.held_count == 3);
+    mu_call_abandon(call);
+    STEP_UNTIL(test, test.abandoned == 1);
+    assert_false(test.ended);
+}
+
 TEST(abandoning_a_call_tells_the_server_and_silences_the_receiver) {
     RIG(test);
     mu_call *call = open_stream(&test, 5);
@@ -376,6 +408,8 @@ int main(void) {
         folder_test(a_handlers_failure_reaches_the_caller_word_for_word),
         folder_test(a_deadline_ends_the_call_on_both_sides),
         folder_test(a_stream_carries_answers_in_the_order_given_and_then_ends),
+        folder_test(a_stream_that_takes_turns_hears_each_reply_and_then_a_failure),
+        folder_test(a_stream_that_takes_turns_can_be_abandoned_between_turns_or_in_one),
         folder_test(abandoning_a_call_tells_the_server_and_silences_the_receiver),
         folder_test(a_stream_is_read_only_as_fast_as_it_is_answered),
         folder_test(large_replies_close_the_window_before_they_exist),
