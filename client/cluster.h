@@ -44,10 +44,4 @@ void mu_cluster_await(mu_cluster *cluster, const atomic_bool *done);
 MU_MUST_USE mu_status mu_cluster_attend(mu_cluster *cluster);
 void mu_cluster_announce(mu_cluster *cluster, atomic_bool *done, bool attended);
 
-/* Reads a caller's struct, which may be NULL or of an earlier release, into a zeroed one. */
-MU_MUST_USE mu_status mu_read_sized(const void *given, void *out, size_t size);
-
-/* Fills in as much of a caller's struct as its `size` says that it has. */
-MU_MUST_USE mu_status mu_write_sized(void *out, const void *value, size_t size);
-
 #endif

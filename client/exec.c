@@ -1,6 +1,7 @@
 /* libmuster's Exec, asynchronous and not. */
 #include <string.h>
 
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/exec_rules.h"
 #include "client/model.h"

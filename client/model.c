@@ -1,5 +1,6 @@
 #include "client/model.h"
 
+#include "base/sized.h"
 #include "base/text.h"
 #include "services.h"
 

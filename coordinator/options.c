@@ -4,8 +4,8 @@
 
 #include "base/file.h"
 #include "base/path.h"
+#include "base/sized.h"
 #include "base/text.h"
-#include "client/cluster.h"
 
 static const mu_coordinator_config defaults = {
     .listen = ":7100",

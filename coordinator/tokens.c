@@ -4,8 +4,8 @@
 #include <semaphore.h>
 
 #include "base/lock.h"
+#include "base/sized.h"
 #include "base/text.h"
-#include "client/cluster.h"
 #include "rpc/control.h"
 
 /* Lives on the stack of the thread that waits for it. */

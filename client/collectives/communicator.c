@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/lock.h"
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/cluster.h"
 #include "client/collectives/feed.h"

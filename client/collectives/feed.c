@@ -105,7 +105,7 @@ mu_status mu_feed_send(mu_feed *feed, mu_contribution *contribution, uint64_t pa
     feed->passed = (mu_position){contribution->sequence, part + 1};
     if (feed->stream)
         return transmit(feed, added);
-    return mu_list_is_linked(&feed->retry.link) ? MU_OK : connect_and_send(feed);
+    return mu_timer_is_set(&feed->retry) ? MU_OK : connect_and_send(feed);
 }
 
 mu_status mu_feed_acknowledge(mu_feed *feed) {

@@ -1,6 +1,7 @@
 /* Making and deleting jobs. */
 #include <muster/collective.h>
 
+#include "base/sized.h"
 #include "client/cluster.h"
 #include "services.h"
 

@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/lock.h"
+#include "base/sized.h"
 #include "client/cluster.h"
 #include "client/groups/reservation.h"
 #include "client/groups/ship.h"

@@ -65,11 +65,6 @@ MU_MUST_USE mu_status mu_group_check_index(const mu_group *group, size_t index);
 /* Waits for any change. Returns false if `deadline` comes first. */
 bool mu_group_await_change(mu_group *group, mu_time deadline);
 
-/* A timeout of 0 or less is none. */
-static inline mu_time mu_deadline_in(double seconds) {
-    return seconds > 0 ? mu_now() + mu_span_of(seconds) : MU_NEVER;
-}
-
 /* Without the lock: has the members from rank `first` on load the library. */
 MU_MUST_USE mu_status mu_group_load_library(mu_group *group, size_t first);
 

@@ -1,5 +1,6 @@
 #include "client/groups/reservation.h"
 
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/cluster.h"
 #include "client/handles.h"

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/cluster.h"
 #include "client/messaging/backlog.h"

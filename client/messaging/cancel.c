@@ -22,7 +22,7 @@ bool mu_transfer_cancel(mu_transfer *transfer, double patience_s) {
         bool may_wait = !mu_helm_is_mine(&transfer->messenger->helm);
         mu_submit_delayed(transfer->messenger);
         if (may_wait && patience_s > 0 && is_moving(transfer))
-            mu_transfer_await(transfer, mu_deadline_after(patience_s));
+            mu_transfer_await(transfer, mu_deadline_in(patience_s));
         if (!transfer->ended)
             cut_off(transfer);
         if (may_wait)
@@ -74,7 +74,7 @@ size_t mu_engine_cancel_all(mu_engine *engine, double patience_s) {
     mu_cancel_chosen(messenger, is_doomed_and_still);
     size_t count = messenger->cancellations - before;
     if (patience_s > 0 && !mu_helm_is_mine(&messenger->helm))
-        mu_helm_await(&messenger->helm, none_is_doomed, messenger, mu_deadline_after(patience_s));
+        mu_helm_await(&messenger->helm, none_is_doomed, messenger, mu_deadline_in(patience_s));
     before = messenger->cancellations;
     mu_cancel_chosen(messenger, is_doomed);
     count += messenger->cancellations - before;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/cluster.h"
 #include "client/messaging/active.h"

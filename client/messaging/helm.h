@@ -80,9 +80,4 @@ void mu_helm_await_notices(mu_helm *helm);
 /* Sleeps until `changed` is broadcast. */
 void mu_helm_sleep(mu_helm *helm, mu_time deadline);
 
-/* The deadline that a public `timeout_s` means. */
-static inline mu_time mu_deadline_after(double timeout_s) {
-    return timeout_s > 0 ? mu_now() + mu_span_of(timeout_s) : MU_NEVER;
-}
-
 #endif

@@ -1,5 +1,6 @@
 #include "client/messaging/listener.h"
 
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/cluster.h"
 #include "client/messaging/backlog.h"

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/sized.h"
 #include "client/cluster.h"
 #include "client/messaging/active.h"
 #include "client/messaging/backlog.h"

@@ -1,6 +1,7 @@
 /* The ways in which a program has an engine make passes. */
 #include <sched.h>
 
+#include "base/sized.h"
 #include "base/thread.h"
 #include "client/cluster.h"
 #include "client/messaging/beacon.h"
@@ -38,7 +39,7 @@ bool mu_engine_wait_progress(mu_engine *engine, double timeout_s) {
     mu_helm *helm = mu_helm_of(engine);
     MU_LOCKED(&helm->lock);
     if (mu_helm_is_mine(helm) || !mu_helm_await(helm, has_news, &(vigil){helm, helm->events_seen},
-                                                mu_deadline_after(timeout_s)))
+                                                mu_deadline_in(timeout_s)))
         return false;
     helm->events_seen = helm->events;
     helm->signalled = false;
@@ -189,7 +190,7 @@ mu_status mu_engine_call(mu_engine *engine, mu_moment moment, void (*run)(void *
     }
     mu_list_append(&helm->calls[moment], &self.task.link);
     mu_engine_nudge(engine);
-    if (!mu_helm_await(helm, is_over, &self, mu_deadline_after(timeout_s)) &&
+    if (!mu_helm_await(helm, is_over, &self, mu_deadline_in(timeout_s)) &&
         mu_list_is_linked(&self.task.link)) {
         mu_list_remove(&self.task.link);
         return MU_ERROR(MU_DEADLINE_EXCEEDED,

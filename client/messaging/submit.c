@@ -1,5 +1,6 @@
 #include "client/messaging/submit.h"
 
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/cluster.h"
 #include "client/messaging/active.h"

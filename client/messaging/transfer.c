@@ -194,7 +194,7 @@ mu_status mu_transfer_wait(mu_transfer *transfer, double timeout_s, mu_message_i
     if (mu_helm_is_mine(helm))
         return MU_ERROR(MU_FAILED_PRECONDITION,
                         "a callback cannot wait: give the transfer a callback of its own");
-    if (!mu_transfer_await(transfer, mu_deadline_after(timeout_s)))
+    if (!mu_transfer_await(transfer, mu_deadline_in(timeout_s)))
         return report_late(timeout_s);
     return report(transfer, info);
 }
@@ -206,7 +206,7 @@ mu_completion *mu_transfer_future(mu_transfer *transfer) {
 
 mu_status mu_completion_wait(mu_completion *future, double timeout_s, mu_message_info *info) {
     mu_transfer *transfer = (mu_transfer *)future;
-    mu_time deadline = mu_deadline_after(timeout_s);
+    mu_time deadline = mu_deadline_in(timeout_s);
     struct timespec until = {deadline / MU_SECOND, deadline % MU_SECOND};
     atomic_compare_exchange_strong(&transfer->state, &(unsigned){PENDING}, WATCHED);
     while (!mu_transfer_is_published(transfer)) {

@@ -3,6 +3,7 @@
 #define MU_CLIENT_TRAINING_COMPRESSOR_H
 
 #include "client/training/replica.h"
+#include "tensor/parts.h"
 
 /* Zero it, then set the first three. */
 typedef struct mu_compressor {

@@ -1,4 +1,5 @@
 /* A pull: each part goes into the trainer's tensors as it comes. */
+#include "base/sized.h"
 #include "client/cluster.h"
 #include "client/training/layout_message.h"
 #include "client/training/trainer_private.h"

@@ -1,4 +1,5 @@
 /* What a trainer found: the numbers that go with a push, and evaluations. */
+#include "base/sized.h"
 #include "base/text.h"
 #include "client/cluster.h"
 #include "client/training/trainer_private.h"

@@ -28,6 +28,11 @@ static inline mu_time mu_span_of(double seconds) {
     return (mu_time)((seconds < century ? seconds : century) * (double)MU_SECOND);
 }
 
+/* For a caller's timeout, of which 0 means none. */
+static inline mu_time mu_deadline_in(double seconds) {
+    return seconds > 0 ? mu_now() + mu_span_of(seconds) : MU_NEVER;
+}
+
 typedef struct mu_date_text {
     char text[32];
 } mu_date_text;

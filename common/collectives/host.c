@@ -56,7 +56,7 @@ static void send_answers(const mu_hosted_job *job) {
 }
 
 mu_status mu_host_check_serving(const mu_host *host) {
-    return host->stopping ? MU_ERROR(MU_UNAVAILABLE, "the server is shutting down") : MU_OK;
+    return host->stopping ? MU_SHUTTING_DOWN("server") : MU_OK;
 }
 
 void mu_host_stop(mu_host *host) {
@@ -136,7 +136,7 @@ void mu_hosted_job_close(mu_hosted_job *job, mu_status reason) {
 static void on_caller_gone(void *context, mu_request *request) {
     MU_SCOPED(mu_free_drop) caller *gone = context;
     mu_job_withdraw(&gone->waiter);
-    mu_request_fail(request, MU_ERROR(MU_CANCELLED, "the caller has left"));
+    mu_request_fail(request, MU_CALLER_HAS_LEFT);
     settle(gone->job);
 }
 
@@ -148,7 +148,7 @@ static mu_status submit(mu_hosted_job *job, mu_request *request, const mu_piece 
     }
     /* Nothing would tell the job when such a caller has gone. */
     if (mu_request_is_abandoned(request))
-        return MU_ERROR(MU_CANCELLED, "the caller has left");
+        return MU_CALLER_HAS_LEFT;
     caller *waiting = NULL;
     MU_TRY(MU_NEW(waiting));
     waiting->request = request;

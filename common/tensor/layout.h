@@ -79,18 +79,4 @@ bool mu_layout_next_span(const mu_layout *layout, size_t part, mu_span *span);
 void mu_layout_pack(const mu_layout *layout, size_t part, void *const *arrays, void *out);
 void mu_layout_unpack(const mu_layout *layout, size_t part, const void *bytes, void *const *arrays);
 
-/* A blob for each part, or for each of the parameters' alone. Zeroed is empty. A blob with other
- * owners is never written to, so a shared copy is a snapshot. */
-typedef struct mu_parts {
-    mu_blob **blobs;
-    size_t count;
-} mu_parts;
-
-/* Clear `out` after a failure too. */
-MU_MUST_USE mu_status mu_parts_pack(const mu_layout *layout, void *const *arrays, mu_parts *out);
-MU_MUST_USE mu_status mu_parts_share(const mu_parts *parts, mu_parts *out);
-
-/* Leaves them empty. Suits MU_SCOPED. */
-void mu_parts_clear(mu_parts *parts);
-
 #endif

@@ -140,7 +140,7 @@ static mu_status attend(void *context, mu_request *request,
     mu_list_append(&directory->attendees, &self->link);
     tell(self);
     mu_request_watch(request, on_left, MU_TAKE(self));
-    if (!mu_list_is_linked(&directory->bulletin.link))
+    if (!mu_timer_is_set(&directory->bulletin))
         publish(&directory->bulletin);
     return MU_OK;
 }

@@ -131,8 +131,7 @@ mu_status mu_flower_read_weights(const mu_flower_result *result, const mu_run_se
     MU_SCOPED(sources_clear) sources all = {0};
     MU_TRY(open_sources(result, &all));
     MU_TRY(describe(&all, settings, layout));
-    MU_TRY(mu_allocated(weights->blobs = mu_allocate(mu_layout_parts(layout), sizeof(mu_blob *))));
-    weights->count = mu_layout_parts(layout);
+    MU_TRY(mu_parts_create(mu_layout_parts(layout), weights));
     for (size_t part = 0; part < weights->count; part++) {
         MU_TRY(read_part(&all, layout, part, &weights->blobs[part]));
         MU_TRY(mu_weights_check_part(layout, part, weights->blobs[part]));

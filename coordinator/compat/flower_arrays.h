@@ -7,6 +7,7 @@
 
 #include "coordinator/compat/flower_offer.h"
 #include "coordinator/training/push.h"
+#include "tensor/parts.h"
 
 /* A run's first weights, in tensors named by position. Clear both outputs after a failure too. */
 MU_MUST_USE mu_status mu_flower_read_weights(const mu_flower_result *result,

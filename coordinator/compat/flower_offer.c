@@ -33,8 +33,7 @@ mu_status mu_flower_offer_make(const mu_layout *layout, const mu_parts *weights,
     *out = (mu_flower_offer){.layout = layout};
     MU_TRY(mu_parts_share(weights, &out->base));
     MU_TRY(MU_NEW_ARRAY(out->arrays, layout->count));
-    MU_TRY(mu_allocated(out->converted.blobs = mu_allocate(layout->count, sizeof(mu_blob *))));
-    out->converted.count = layout->count;
+    MU_TRY(mu_parts_create(layout->count, &out->converted));
     for (size_t i = 0; i < layout->count; i++) {
         out->arrays[i] = array_of(out, i);
         out->bytes += out->arrays[i].bytes;

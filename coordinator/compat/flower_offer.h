@@ -3,7 +3,7 @@
 #define MU_COORDINATOR_COMPAT_FLOWER_OFFER_H
 
 #include "rpc/flower.h"
-#include "tensor/layout.h"
+#include "tensor/parts.h"
 
 /* Zeroed is empty. For one thread at a time. */
 typedef struct mu_flower_offer {

@@ -7,8 +7,7 @@
 #define USUAL_WAIT (60 * MU_SECOND)
 
 void mu_groups_review_by(mu_groups *groups, mu_time when) {
-    if (!mu_list_is_linked(&groups->review.link) || when < groups->review.when)
-        mu_timer_set(groups->engine, &groups->review, when);
+    mu_timer_hasten(groups->engine, &groups->review, when);
 }
 
 static void review(mu_timer *timer) {

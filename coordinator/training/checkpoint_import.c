@@ -46,10 +46,8 @@ static mu_status read_noted_layout(const mu_tensor_file *file, mu_layout *out) {
 }
 
 static mu_status describe(const mu_stored_tensor *stored, mu_tensor *out) {
-    mu_dtype dtype = mu_dtype_named(stored->dtype);
-    const mu_dtype_info *type = mu_dtype_lookup(dtype);
-    /* The scan has checked a tensor's length only if its type is spelt as the format spells it. */
-    if (!type || !type->safetensors_name || !mu_text_equal(type->safetensors_name, stored->dtype))
+    mu_dtype dtype = mu_safetensors_dtype(stored->dtype);
+    if (dtype == MU_DTYPE_NONE)
         return MU_ERROR(MU_INVALID_ARGUMENT,
                         "tensor '%.120s' is of %.20s, which cannot be trained; convert it to F32, "
                         "F16 or BF16",

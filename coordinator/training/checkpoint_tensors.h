@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "coordinator/training/state.h"
 #include "tensor/checksum.h"
+#include "tensor/parts.h"
 
 typedef struct mu_planned_tensor {
     const mu_slot *slot;

@@ -174,7 +174,7 @@ static mu_share usual_share(const mu_course *course) {
     if (pushes <= trainers)
         return (mu_share){1, 0};
     if (course->settings->asynchronous)
-        return (mu_share){(pushes + trainers - 1) / trainers, 0};
+        return (mu_share){(uint32_t)mu_divide_up(pushes, trainers), 0};
     return (mu_share){pushes / trainers, shard_after(&course->crew, pushes % trainers)};
 }
 

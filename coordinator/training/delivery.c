@@ -102,9 +102,7 @@ static mu_status open_weights(mu_seat *seat, mu_delivery *delivery) {
             seat, MU_ERROR(MU_ABORTED, "it was not asked for first weights; pull again"));
     MU_TRY(mu_layout_copy_for(&seat->run->settings, &seat->offered, &delivery->layout));
     delivery->parts = mu_layout_parts(&delivery->layout);
-    MU_TRY(mu_allocated(delivery->weights.blobs = mu_allocate(delivery->parts, sizeof(mu_blob *))));
-    delivery->weights.count = delivery->parts;
-    return MU_OK;
+    return mu_parts_create(delivery->parts, &delivery->weights);
 }
 
 static mu_status begin(mu_seat *seat, mu_delivery **current, const mu_push_request *message) {

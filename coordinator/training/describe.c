@@ -1,8 +1,8 @@
 /* How a run and its trainers look from outside: in structs, and in messages. */
 #include <inttypes.h>
 
+#include "base/sized.h"
 #include "base/text.h"
-#include "client/cluster.h"
 #include "coordinator/training/run.h"
 
 mu_trainer_info mu_run_trainer_info(const mu_run *run, const mu_trainer_entry *trainer) {

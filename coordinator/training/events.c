@@ -1,7 +1,7 @@
 /* A run's callbacks, which a thread of their own delivers so that they may use the whole API. */
 #include "base/lock.h"
+#include "base/sized.h"
 #include "base/text.h"
-#include "client/cluster.h"
 #include "coordinator/training/run.h"
 
 typedef struct event {

@@ -126,7 +126,7 @@ mu_status mu_run_deactivate(mu_run *run) {
     mu_runner_drop(&run->compute);
     mu_runner_drop(&run->keeper.disk);
     mu_stepper_drop(&run->stepper);
-    mu_fd_drop(&(int){mu_fd_take(&run->claim)});
+    mu_fd_drop(&run->claim);
     return MU_OK;
 }
 

@@ -121,7 +121,7 @@ mu_status mu_runs_await(mu_runs *runs, mu_visitor visitor, void *context, mu_tim
 }
 
 mu_status mu_runs_check_serving(const mu_runs *runs) {
-    return runs->stopping ? MU_ERROR(MU_UNAVAILABLE, "the coordinator is shutting down") : MU_OK;
+    return runs->stopping ? MU_SHUTTING_DOWN("coordinator") : MU_OK;
 }
 
 static mu_status dismiss_all(void *context) {

@@ -7,6 +7,7 @@
 
 #include "coordinator/training/push.h"
 #include "rpc/runner.h"
+#include "tensor/parts.h"
 #include "trust/identity.h"
 
 /* Lives inside its owner. Zero it, then set the first four. */

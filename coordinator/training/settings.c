@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/sized.h"
 #include "base/text.h"
-#include "client/cluster.h"
 #include "coordinator/training/config.h"
 #include "coordinator/training/optimizer.h"
 

@@ -154,7 +154,7 @@ void mu_run_settle(mu_run *run) {
     else if (run->listed)
         next = proceed(run, mu_now());
     /* Unless it has been poked meanwhile. */
-    if (next != MU_NEVER && !mu_list_is_linked(&run->timer.link))
+    if (next != MU_NEVER && !mu_timer_is_set(&run->timer))
         mu_timer_set(run->runs->engine, &run->timer, next);
     mu_runs_announce(run->runs);
 }

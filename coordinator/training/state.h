@@ -2,7 +2,7 @@
 #ifndef MU_COORDINATOR_TRAINING_STATE_H
 #define MU_COORDINATOR_TRAINING_STATE_H
 
-#include "tensor/layout.h"
+#include "tensor/parts.h"
 
 enum {
     MU_MOMENTS = 2

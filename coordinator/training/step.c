@@ -74,8 +74,7 @@ void mu_stepper_destroy(mu_stepper *stepper) {
  */
 static mu_status make_parts(const mu_layout *layout, size_t count, const mu_parts *old,
                             size_t reusable, mu_parts *out) {
-    MU_TRY(MU_NEW_ARRAY(out->blobs, count));
-    out->count = count;
+    MU_TRY(mu_parts_create(count, out));
     for (size_t part = 0; part < count; part++) {
         if (part < reusable && atomic_load(&old->blobs[part]->owners) == 1)
             out->blobs[part] = mu_blob_share(old->blobs[part]);

@@ -21,8 +21,7 @@ mu_status mu_parts_prepare(const mu_layout *layout, size_t count, mu_parts *out)
         return MU_ERROR(MU_RESOURCE_EXHAUSTED, "the model takes %s, and this machine has %s",
                         mu_format_bytes(mu_layout_bytes(layout)).text,
                         mu_format_bytes(memory).text);
-    MU_TRY(mu_allocated(out->blobs = mu_allocate(count, sizeof(mu_blob *))));
-    out->count = count;
+    MU_TRY(mu_parts_create(count, out));
     for (size_t part = 0; part < count; part++) {
         MU_TRY(mu_blob_create(mu_layout_part_bytes(layout, part), &out->blobs[part]));
         /* No stretch covers the padding between buffers. */

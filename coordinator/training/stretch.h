@@ -2,7 +2,7 @@
 #ifndef MU_COORDINATOR_TRAINING_STRETCH_H
 #define MU_COORDINATOR_TRAINING_STRETCH_H
 
-#include "tensor/layout.h"
+#include "tensor/parts.h"
 
 /* The bytes of one tensor that lie in one part. They are whole values, as the part holds them. */
 typedef struct mu_stretch {

@@ -41,7 +41,7 @@ bool mu_spout_read(mu_spout *spout) {
     if (whole > 0 || spout->held.size >= READ_BYTES)
         mu_spout_flush(spout);
     hold(spout, bytes + whole, (size_t)size - whole);
-    if (spout->held.size > 0 && !mu_list_is_linked(&spout->timer.link)) {
+    if (spout->held.size > 0 && !mu_timer_is_set(&spout->timer)) {
         spout->timer.fire = on_waited;
         mu_timer_set(spout->engine, &spout->timer, mu_now() + PATIENCE);
     }
