@@ -13,17 +13,19 @@ mu_status mu_cluster_create_job(mu_cluster *cluster, const char *name,
         MU_PB(job_settings, .name = (char *)name, .world_size = known.world_size,
               .timeout_seconds = known.timeout_seconds, .spread = known.spread,
               .xgboost = (char *)known.xgboost, .plaintext = known.plaintext);
-    MU_IN_TURN(cluster);
+    MU_SCOPED(mu_connection_close) mu_connection own = {0};
+    MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
     MU_SCOPED(mu_pb_drop) mu_pb_job *job = NULL;
-    return mu_rpc_coordinator_create_job_wait(cluster->connection.channel,
+    return mu_rpc_coordinator_create_job_wait(own.channel,
                                               &MU_PB(create_job_request, .settings = &wish),
-                                              mu_connection_deadline(&cluster->connection), &job);
+                                              mu_connection_deadline(&own), &job);
 }
 
 mu_status mu_cluster_delete_job(mu_cluster *cluster, const char *name) {
-    MU_IN_TURN(cluster);
+    MU_SCOPED(mu_connection_close) mu_connection own = {0};
+    MU_TRY(mu_connection_open_beside(&cluster->connection, &own));
     MU_SCOPED(mu_pb_drop) mu_pb_delete_job_reply *reply = NULL;
-    return mu_rpc_coordinator_delete_job_wait(cluster->connection.channel,
+    return mu_rpc_coordinator_delete_job_wait(own.channel,
                                               &MU_PB(delete_job_request, .name = (char *)name),
-                                              mu_connection_deadline(&cluster->connection), &reply);
+                                              mu_connection_deadline(&own), &reply);
 }
