@@ -208,10 +208,19 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
     return remove(path);
 }
 
+/* A failure shows when its entries cannot be removed. */
+static int unlock_folder(const char *path, const struct stat *info, int kind, struct FTW *place) {
+    (void)place;
+    if ((kind == FTW_D || kind == FTW_DNR) && (info->st_mode & S_IRWXU) != S_IRWXU)
+        fchmodat(AT_FDCWD, path, S_IRWXU, AT_SYMLINK_NOFOLLOW);
+    return 0;
+}
+
 mu_status mu_folder_remove(const char *path) {
     enum {
         OPEN_FOLDERS = 16
     };
+    nftw(path, unlock_folder, OPEN_FOLDERS, FTW_PHYS);
     if (nftw(path, remove_entry, OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS) != 0)
         return MU_ERRNO(errno, "cannot remove %s", path);
     return MU_OK;

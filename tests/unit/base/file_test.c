@@ -1,4 +1,6 @@
+#include <linux/capability.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -80,6 +82,25 @@ TEST(removing_a_folder_spares_what_it_links_to) {
     assert_true(mu_path_exists(test_path(state, "kept/inner").text));
 }
 
+/* Root is held to permissions only while it lacks the capability to override them. */
+static void heed_permissions(bool heeded) {
+    struct __user_cap_header_struct self = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    assert_int_equal(syscall(SYS_capget, &self, sets), 0);
+    sets[0].effective = sets[0].permitted & ~(heeded ? 1U << CAP_DAC_OVERRIDE : 0);
+    assert_int_equal(syscall(SYS_capset, &self, sets), 0);
+}
+
+TEST(a_folder_is_removed_though_one_inside_it_is_read_only) {
+    assert_ok(mu_folder_create(test_path(state, "doomed/locked/inner").text));
+    assert_int_equal(chmod(test_path(state, "doomed/locked").text, 0555), 0);
+    heed_permissions(true);
+    mu_status removed = mu_folder_remove(test_path(state, "doomed").text);
+    heed_permissions(false);
+    assert_ok(removed);
+    assert_false(mu_path_exists(test_path(state, "doomed").text));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         folder_test(a_replaced_file_is_private_and_leaves_no_draft),
@@ -88,6 +109,7 @@ int main(void) {
         folder_test(a_read_at_an_offset_is_whole_or_fails),
         folder_test(a_state_folder_has_one_owner_at_a_time),
         folder_test(removing_a_folder_spares_what_it_links_to),
+        folder_test(a_folder_is_removed_though_one_inside_it_is_read_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
