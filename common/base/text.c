@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -133,6 +134,14 @@ mu_status mu_parse_count(const char *text, uint64_t *out) {
     return MU_OK;
 }
 
+double mu_text_to_real(const char *text, char **end) {
+    /* The C locale is built in, so making it cannot fail. */
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    double value = strtod_l(text, end, plain);
+    freelocale(plain);
+    return value;
+}
+
 #define LARGEST_QUANTITY 0x1p62
 
 /* Reads the number that starts `text`, and returns what follows it, or NULL if there is none. */
@@ -140,7 +149,7 @@ static const char *split_quantity(const char *text, double *number) {
     if (!isdigit((unsigned char)*text))
         return NULL;
     char *end = NULL;
-    *number = strtod(text, &end);
+    *number = mu_text_to_real(text, &end);
     return end + strspn(end, " ");
 }
 
@@ -194,7 +203,7 @@ mu_status mu_parse_duration(const char *text, uint64_t *out) {
 mu_status mu_parse_real(const char *text, double *out) {
     char *end = NULL;
     errno = 0;
-    double value = strtod(text, &end);
+    double value = mu_text_to_real(text, &end);
     if ((!isdigit((unsigned char)*text) && *text != '.') || *end || errno)
         return MU_ERROR(MU_INVALID_ARGUMENT, "'%s' is not a number such as 0, 0.9 or 3e-4", text);
     *out = value;

@@ -62,6 +62,9 @@ MU_MUST_USE mu_status mu_parse_seconds(const char *text, double *out);
 /* "0.9", ".5", "3e-4": finite, and not below 0. */
 MU_MUST_USE mu_status mu_parse_real(const char *text, double *out);
 
+/* strtod, with a point for its decimal mark whatever the locale of the program around it. */
+double mu_text_to_real(const char *text, char **end);
+
 typedef struct mu_bytes_text {
     char text[24];
 } mu_bytes_text;

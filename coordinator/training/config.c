@@ -74,7 +74,7 @@ static mu_pb_config_entry read_value(char *text) {
     if (numeric && !*end && !errno)
         return MU_PB(config_entry, .value_case = MU_PB_CONFIG_ENTRY_HAS_INTEGER,
                      .integer = integer);
-    double real = strtod(text, &end);
+    double real = mu_text_to_real(text, &end);
     if (numeric && !*end && isfinite(real))
         return MU_PB(config_entry, .value_case = MU_PB_CONFIG_ENTRY_HAS_REAL, .real = real);
     bool yes = strcasecmp(text, "true") == 0;
