@@ -2,6 +2,7 @@
  * one, since all of it waits for the disk. */
 #include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -294,14 +295,18 @@ static mu_status restore(mu_runs *runs, const char *id) {
     return mu_within(status, "run '%s'", settings.name);
 }
 
+/* What an operator has left beside them, such as a copy, is neither resumed nor removed. */
+static bool is_run_id(const char *name) {
+    return fnmatch("r-+([0-9a-f])", name, FNM_EXTMATCH) == 0;
+}
+
 mu_status mu_runs_restore(mu_runs *runs) {
     mu_runs_set_closed(runs, false);
     MU_SCOPED(DIR_drop) DIR *folder = opendir(runs->folder.text);
     if (!folder && errno != ENOENT)
         return MU_ERRNO(errno, "cannot read %s", runs->folder.text);
     for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        mu_status status =
-            mu_text_starts_with(entry->d_name, "r-") ? restore(runs, entry->d_name) : MU_OK;
+        mu_status status = is_run_id(entry->d_name) ? restore(runs, entry->d_name) : MU_OK;
         if (mu_failed(status))
             mu_log_write(&runs->members->log, MU_LOG_ERROR, "a stored run is left out: %s",
                          status.message);

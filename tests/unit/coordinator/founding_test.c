@@ -6,6 +6,7 @@
 #include <muster/coordinator.h>
 #include <muster/training.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -84,10 +85,19 @@ TEST(a_stored_run_that_gets_no_thread_is_left_out_and_kept) {
     assert_ok(find_run_after_a_start(state));
 }
 
+TEST(a_folder_that_an_operator_made_among_the_runs_is_left_alone) {
+    mu_path notes = test_path(state, "state/runs/r-12ab.old");
+    mu_coordinator_destroy(start(state));
+    assert_ok(mu_folder_create(notes.text));
+    mu_coordinator_destroy(start(state));
+    assert_true(mu_path_exists(notes.text));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         folder_test(text_that_a_restart_would_read_differently_is_refused),
         folder_test(a_stored_run_that_gets_no_thread_is_left_out_and_kept),
+        folder_test(a_folder_that_an_operator_made_among_the_runs_is_left_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
