@@ -163,8 +163,20 @@ void mu_hosted_group_add(mu_hosted_group *group, const mu_pb_add_members *wish) 
         begin_removal(group);
 }
 
+static bool names_everyone(const mu_hosted_group *group, const mu_pb_remove_members *wish) {
+    bool named[MU_MAX_SLOTS] = {0};
+    size_t count = 0;
+    for (size_t i = 0, next = 0; i < wish->n_keys; i++) {
+        if (mu_hosted_group_find(group, wish->keys[i], &next) && !named[next - 1]) {
+            named[next - 1] = true;
+            count++;
+        }
+    }
+    return count == group->count;
+}
+
 void mu_hosted_group_remove(mu_hosted_group *group, const mu_pb_remove_members *wish) {
-    if (*group->job_id && wish->n_keys != group->count) {
+    if (*group->job_id && !names_everyone(group, wish)) {
         conclude_change(group, size_is_fixed());
         return;
     }

@@ -22,9 +22,10 @@ def reserve(admin, slots, resources):
     return next(admin.replies("Reserve", slots=slots, resources=resources))
 
 
-def add(admin, count, resources=FREE, program=TRUE):
+def add(admin, count, resources=FREE, program=TRUE, **others):
     """Makes a group. Gives its events, and how to ask more of it."""
-    settings = encode("GroupRequest", settings={"program": program, "resources": resources})
+    wanted = {"program": program, "resources": resources, **others}
+    settings = encode("GroupRequest", settings=wanted)
     return admin.send("RunGroup", settings, encode("GroupRequest", add={"count": count}), more=True)
 
 
@@ -137,3 +138,14 @@ def test_a_member_that_reads_nothing_is_sent_only_so_much(admin, limit):
     ask(encode("GroupRequest", input={"keys": keys, "data": b"x"}))
     with fails("RESOURCE_EXHAUSTED", "at most 2.00 MiB ahead"):
         next(events)
+
+
+def test_the_ranks_of_a_job_are_not_parted_by_naming_one_twice(start, caller):
+    admin = caller(start(1, worker_flags=["--allow-run"]))
+    events, ask = add(admin, 2, job=True)
+    rolls = (event.roll for event in events if event.HasField("roll"))
+    first, _ = next(rolls).members
+    ask(encode("GroupRequest", remove={"keys": [first.key] * 2}))
+    refused = next(rolls)
+    assert "whose size is fixed" in refused.error_message
+    assert len(refused.members) == 2
