@@ -73,7 +73,8 @@ static mu_status check_room(const mu_registry *registry) {
     MU_LIST_EACH (at, &registry->models)
         count++;
     if (count >= MAX_MODELS)
-        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "a cluster holds at most %d models", MAX_MODELS);
+        return MU_ERROR(MU_RESOURCE_EXHAUSTED, "there are %d models already; unload one",
+                        MAX_MODELS);
     return MU_OK;
 }
 

@@ -128,12 +128,12 @@ mu_status mu_registry_resolve(const mu_registry *registry, const mu_identity *ca
     name = mu_identity_choose_model(caller, name);
     MU_TRY(mu_identity_check_model(caller, name));
     if (!*name && mu_list_is_empty(all))
-        return MU_ERROR(MU_NOT_FOUND, "no model is loaded; see 'muster model load'");
+        return MU_ERROR(MU_NOT_FOUND, "there is no model; see 'muster model load --help'");
     if (!*name && all->next != all->previous)
         return MU_ERROR(MU_INVALID_ARGUMENT, "several models are loaded: name one");
     *out = *name ? mu_registry_named(registry, name) : MU_OWNER(all->next, mu_placed, link);
     if (!*out)
-        return MU_ERROR(MU_NOT_FOUND, "no model '%.200s' is loaded; see 'muster model list'", name);
+        return MU_ERROR(MU_NOT_FOUND, "there is no model '%.200s'; see 'muster model list'", name);
     return MU_OK;
 }
 

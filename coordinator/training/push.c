@@ -95,7 +95,7 @@ static mu_status check_gradient(const mu_push *push, mu_blob *data, mu_gradient 
 mu_status mu_push_create(const mu_layout *layout, mu_compression compression, mu_push_room *room,
                          mu_push **out) {
     if (!mu_compression_name(compression))
-        return MU_ERROR(MU_INVALID_ARGUMENT, "unknown compression %d", (int)compression);
+        return MU_ERROR(MU_INVALID_ARGUMENT, "%d is not a compression", (int)compression);
     MU_SCOPED(mu_push_drop) mu_push *push = NULL;
     MU_TRY(MU_NEW(push));
     *push = (mu_push){.layout = layout, .compression = compression, .room = room, .file = -1};

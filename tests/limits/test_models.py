@@ -205,7 +205,7 @@ def test_a_cluster_holds_only_so_many_models(start, caller, smallest, limit):
     admin = caller(start(1))
     for number in range(limit):
         load(admin, smallest.path, name=str(number))
-    with fails("RESOURCE_EXHAUSTED", f"at most {limit} models"):
+    with fails("RESOURCE_EXHAUSTED", f"{limit} models already"):
         load(admin, smallest.path, name="one more")
 
 
