@@ -246,7 +246,7 @@ static void on_received(mu_operation *operation, bool succeeded) {
              */
             call->flaw = MU_ERROR(MU_INTERNAL, "%s", status.message);
             grpc_call_cancel(call->core, NULL);
-        } else if (call->paused || (call->takes_turns && call->channel)) {
+        } else if (call->paused || (call->takes_turns && call->channel && !call->shortcut)) {
             call->unread = true;
         } else if (call->method->server_streams) {
             mu_engine_postpone(call->engine, &call->reading);

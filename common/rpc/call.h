@@ -39,8 +39,8 @@ MU_MUST_USE mu_status mu_call_admit_server(mu_call *call, mu_gate *gate, mu_iden
 void mu_call_pause(mu_call *call);
 void mu_call_resume(mu_call *call);
 
-/* For a stream with no shortcut, on which a message is sent only once the last has had its one
- * reply: it is paused after each reply, until the next message. gRPC's window update then travels
+/* For a stream on which a message is sent only once the last has had its one reply. Over TLS it is
+ * paused after each reply, until the next message. gRPC's window update then travels
  * with that, and does not wake the server by itself. */
 void mu_call_take_turns(mu_call *call);
 

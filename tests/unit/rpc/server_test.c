@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "services.h"
 #include "support/realm.h"
 
@@ -178,6 +179,14 @@ TEST(a_stream_carries_answers_in_the_order_given_and_then_ends) {
     assert_memory_equal(test.replies, expected, sizeof expected);
 }
 
+static void keep_to_tls(rig *test) {
+    mu_channel_target target = {.tls_only = true};
+    MU_SET_TEXT(target.name, mu_worker_name("w-1").text);
+    mu_address address = {"127.0.0.1", mu_server_port(test->server)};
+    mu_channel_close(test->channel);
+    assert_ok(mu_channel_open_to(test->engine, &test->client, &target, &address, &test->channel));
+}
+
 static mu_call *take_turns(rig *test, size_t count) {
     mu_call *call = open_stream(test, 0);
     mu_call_take_turns(call);
@@ -192,6 +201,9 @@ static mu_call *take_turns(rig *test, size_t count) {
 
 TEST(a_stream_that_takes_turns_hears_each_reply_and_then_a_failure) {
     RIG(test);
+    mu_call_abandon(take_turns(&test, 3));
+    test.held_count = test.reply_count = 0;
+    keep_to_tls(&test);
     mu_call *call = take_turns(&test, 3);
     assert_ok(mu_rpc_worker_exec_stream_send(call, &(mu_exec_request){.layer = 9}));
     STEP_UNTIL(test, test.ended);
@@ -200,6 +212,7 @@ TEST(a_stream_that_takes_turns_hears_each_reply_and_then_a_failure) {
 
 TEST(a_stream_that_takes_turns_can_be_abandoned_between_turns_or_in_one) {
     RIG(test);
+    keep_to_tls(&test);
     mu_call_abandon(take_turns(&test, 2));
     test.held_count = test.reply_count = 0;
     mu_call *call = take_turns(&test, 2);
