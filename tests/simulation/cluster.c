@@ -1,11 +1,15 @@
 #include "cluster.h"
 
+#include "base/backoff.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "worker/worker.h"
-#include "world/network.h"
+#include "world/grpc.h"
 
 #define STOPPING_TIME (25 * MU_SECOND)
+
+/* Longer than it takes either side to give a session up, and the worker to dial again. */
+#define RESTING_TIME (SIM_HEARTBEAT_TIMEOUT + MU_BACKOFF_LONGEST + SIM_MARGIN)
 
 enum {
     DRAIN_TIMEOUT_S = 15
@@ -120,6 +124,19 @@ bool sim_workers_are_serving(void) {
     MU_LIST_EACH (at, &coordinator->members.roster->entries)
         serving += MU_OWNER(at, mu_roster_entry, link)->presence.serving;
     return serving == cluster.worker_count;
+}
+
+void sim_await_rest(void) {
+    mu_time deadline = sim_now() + SIM_RECOVERY;
+    sim_call_note last = sim_last_call();
+    do {
+        SIM_CHECK(last.when < deadline, "the cluster never comes to rest: %s still calls %s",
+                  last.caller->name, grpc_slice_to_c_string(last.path));
+        sim_sleep(MU_MAX(last.when + RESTING_TIME - sim_now(), 0));
+        sim_await(sim_workers_are_serving, "every worker still serves");
+        last = sim_last_call();
+    } while (sim_now() < last.when + RESTING_TIME);
+    sim_trace("sees that the cluster is at rest");
 }
 
 mu_cluster *sim_connect_admin(const sim_node *node) {

@@ -34,6 +34,11 @@ const mu_coordinator *sim_coordinator(void);
 /* Whether the coordinator counts on every worker. */
 bool sim_workers_are_serving(void);
 
+/* For the director, once the faults have ceased and the clients have gone. Waits until every worker
+ * serves and the daemons have long made no call: no Hello, no new stream of heartbeats, no order.
+ */
+void sim_await_rest(void);
+
 /* Tries until it has connected as an admin; NULL if the node is told to stop first. */
 mu_cluster *sim_connect_admin(const sim_node *node);
 

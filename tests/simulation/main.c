@@ -47,6 +47,9 @@ static void *direct(void *folder) {
     sim_inflict_faults();
     sim_await(sim_workers_are_serving, "every worker serves");
     scenario->end();
+    sim_await_rest();
+    if (scenario->check_rest)
+        scenario->check_rest();
     sim_cluster_stop();
     return NULL;
 }

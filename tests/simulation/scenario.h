@@ -20,6 +20,9 @@ typedef struct sim_scenario {
 
     /* After the faults: waits for the job to go well again, and retires the clients. */
     void (*end)(void);
+
+    /* Last, when the daemons have stopped calling one another. */
+    void (*check_rest)(void);
 } sim_scenario;
 
 extern const sim_scenario sim_membership, sim_experts, sim_collectives, sim_training, sim_groups;

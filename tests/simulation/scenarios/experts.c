@@ -242,6 +242,11 @@ static void end(void) {
         sim_node_retire(clients[i]);
 }
 
-const sim_scenario sim_experts = {"experts",          .least_workers = 2, .most_workers = 4,
-                                  .prepare = prepare, .begin = begin,     .check_main = check_main,
-                                  .end = end};
+static void check_rest(void) {
+    SIM_CHECK(has_settled(),
+              "the cluster is at rest, and some worker does not hold just its share");
+}
+
+const sim_scenario sim_experts = {
+    "experts",      .least_workers = 2,       .most_workers = 4, .prepare = prepare,
+    .begin = begin, .check_main = check_main, .end = end,        .check_rest = check_rest};

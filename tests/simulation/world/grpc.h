@@ -9,6 +9,17 @@
 /* Has `look` run whenever a queue's thread is between two events. */
 void sim_watch_queues(void (*look)(const grpc_completion_queue *queue));
 
+/* The latest call that any process has begun; zeroed before the first. */
+typedef struct sim_call_note {
+    mu_time when;
+    const sim_process *caller;
+    grpc_slice path;
+} sim_call_note;
+
+sim_call_note sim_last_call(void);
+
+/* The rest is for the stand-ins themselves. */
+
 void sim_queue_post(grpc_completion_queue *queue, void *tag, bool succeeded);
 
 /* One end of a connection. */

@@ -11,6 +11,12 @@ typedef struct frame {
     grpc_slice details;
 } frame;
 
+static sim_call_note last_call;
+
+sim_call_note sim_last_call(void) {
+    return last_call;
+}
+
 static frame *frame_of(sim_packet *packet) {
     return MU_OWNER(packet, frame, packet);
 }
@@ -133,6 +139,7 @@ grpc_call *sim_call_create(sim_link *connection, grpc_completion_queue *queue, g
         .connection = connection, .is_client = true, .queue = queue, .timeout = timeout};
     if (!connection)
         return call;
+    last_call = (sim_call_note){sim_now(), sim_current_process(), path};
     call->peer = SIM_NEW(grpc_call);
     *call->peer = (grpc_call){.connection = MU_OWNER(connection->socket.peer, sim_link, socket),
                               .peer = call,
