@@ -10,11 +10,13 @@
 #include "services.h"
 #include "support/testing.h"
 #include "tensor/safetensors_writer.h"
+#include "worker/experts/shelf.h"
 
 #define MODEL "tiny"
 #define OTHER_MODEL "other"
 #define TOLERANCE 1e-4
 #define EXEC_TIMEOUT (8 * MU_SECOND)
+#define LONGEST_STALL (4 * MU_SECOND)
 
 /* These wait out the faults. */
 #define LONG_CALL (2 * SIM_RECOVERY)
@@ -25,7 +27,8 @@ enum {
     WIDTH = 16, /* hidden and inner */
     ROWS = 3,
     MAX_PAIRS = 8,
-    CLIENTS = 2
+    CLIENTS = 2,
+    LATE_LOAD_ODDS = 20
 };
 
 typedef float vector[WIDTH];
@@ -41,7 +44,7 @@ static struct {
 static uint32_t replicas;
 static bool loaded;
 static unsigned calm_answers[CLIENTS];
-static sim_node *clients[CLIENTS + 1];
+static sim_node *clients[CLIENTS], *operator_node;
 
 static void fill(float *values, size_t count, uint64_t seed) {
     for (size_t i = 0; i < count; i++)
@@ -186,11 +189,25 @@ static void operate(sim_node *node) {
     mu_cluster_close(cluster);
 }
 
+/* Chance alone seldom makes a load end after the worker has told the next coordinator what it
+ * holds. It takes a slow last read, which nothing can call off, and a crash meanwhile of both the
+ * coordinator and the operator, who would ask again. */
+STAND_IN(void, mu_holding_add, mu_holding *holding, mu_shelved_expert *experts, size_t count,
+         bool managed) {
+    if (!sim_is_calm() && mu_text_equal(mu_holding_name(holding), OTHER_MODEL) &&
+        sim_one_in(LATE_LOAD_ODDS)) {
+        sim_node_kill(sim_coordinator_node(), false, sim_span(0, MU_SECOND));
+        sim_node_kill(operator_node, false, sim_span(0, LONGEST_STALL));
+        sim_sleep(sim_span(0, LONGEST_STALL));
+    }
+    REAL(mu_holding_add)(holding, experts, count, managed);
+}
+
 static void begin(void) {
     replicas = 1 + sim_pick(2);
     for (unsigned i = 0; i < CLIENTS; i++)
         clients[i] = sim_node_add("host", i, use_model);
-    clients[CLIENTS] = sim_node_add("operator", 0, operate);
+    operator_node = sim_node_add("operator", 0, operate);
 }
 
 static void check_main(const mu_coordinator *coordinator) {
@@ -238,8 +255,9 @@ static bool all_are_answered(void) {
 static void end(void) {
     sim_await(has_settled, "every worker holds its share, and no more");
     sim_await(all_are_answered, "every host is answered");
-    for (size_t i = 0; i < MU_COUNT(clients); i++)
+    for (size_t i = 0; i < CLIENTS; i++)
         sim_node_retire(clients[i]);
+    sim_node_retire(operator_node);
 }
 
 static void check_rest(void) {
