@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "worker/worker.h"
 #include "world/grpc.h"
+#include "world/network.h"
 
 #define STOPPING_TIME (25 * MU_SECOND)
 
@@ -118,12 +119,8 @@ void sim_cluster_stop(void) {
 
 bool sim_workers_are_serving(void) {
     const mu_coordinator *coordinator = sim_coordinator();
-    unsigned serving = 0;
-    if (!coordinator)
-        return false;
-    MU_LIST_EACH (at, &coordinator->members.roster->entries)
-        serving += MU_OWNER(at, mu_roster_entry, link)->presence.serving;
-    return serving == cluster.worker_count;
+    return coordinator &&
+           mu_roster_count_serving(coordinator->members.roster) == cluster.worker_count;
 }
 
 void sim_await_rest(void) {

@@ -20,7 +20,7 @@ enum {
     SIM_WORKER_CPUS = 2
 };
 
-/* The first worker and the coordinator can read `model_dir`, and some of the others. */
+/* The coordinator and the workers of even index can read `model_dir`; the others must fetch. */
 void sim_cluster_start(const char *model_dir, unsigned workers);
 
 /* Each daemon in good order. */

@@ -57,8 +57,7 @@ struct grpc_call {
 /* For the socket of a link. */
 void sim_link_fail_calls(sim_socket *socket, const char *cause);
 
-/* Makes both ends, and returns the client's. A call with no connection only echoes empty batches.
- */
+/* Makes both ends, and returns the client's. With no connection it only echoes empty batches. */
 grpc_call *sim_call_create(sim_link *connection, grpc_completion_queue *queue, grpc_slice path,
                            mu_time deadline);
 

@@ -8,8 +8,7 @@
 #include "base/clock.h"
 #include "base/list.h"
 
-/* Defines what the product gets in place of `name`. CMakeLists.txt finds these by their spelling.
- */
+/* Defines what the product gets in place of `name`. CMakeLists.txt looks for this spelling. */
 #define STAND_IN(type, name, ...)   \
     __typeof__(name) __wrap_##name; \
     __typeof__(name) __real_##name; \

@@ -32,8 +32,7 @@ static mu_exec_request random_request(uint64_t *seed) {
     };
 }
 
-/* The encoded request in slices of random length, as TLS delivers it, perhaps with a byte changed.
- */
+/* The encoded request in slices of random length, as from TLS, perhaps with a byte changed. */
 static grpc_byte_buffer *arrival_of(const mu_exec_request *request, bool damaged, uint64_t *seed) {
     BYTES *sent = NULL;
     assert_ok(mu_exec_request_codec.encode(request, &sent));

@@ -310,6 +310,19 @@ static void deaf_caller_clear(deaf_caller *deaf) {
     mu_engine_destroy(deaf->engine);
 }
 
+#define STEP_BOTH_UNTIL(test, deaf, condition)              \
+    for (mu_time give_up_at = SOON; !(condition);           \
+         mu_engine_step_both((test).engine, (deaf).engine)) \
+    assert_true(mu_now() < give_up_at)
+
+static void report_zeros(mu_request *request, size_t count, size_t bytes_each) {
+    MU_SCOPED(mu_blob_drop) mu_blob *rows = NULL;
+    assert_ok(mu_blob_create(bytes_each, &rows));
+    memset(rows->data, 0, rows->size);
+    for (size_t i = 0; i < count; i++)
+        mu_rpc_worker_exec_stream_report(request, &(mu_exec_reply){.output.data = rows});
+}
+
 static deaf_caller flood_deaf_caller(rig *test) {
     deaf_caller deaf = {0};
     assert_ok(mu_engine_create(&deaf.engine));
@@ -318,15 +331,8 @@ static deaf_caller flood_deaf_caller(rig *test) {
     assert_ok(mu_rpc_worker_exec_stream_start(deaf.channel, MU_NEVER, receive, test, &deaf.call));
     for (int i = 0; i < 2; i++)
         assert_ok(mu_rpc_worker_exec_stream_send(deaf.call, &(mu_exec_request){0}));
-    for (mu_time deadline = SOON; test->held_count < 2;) {
-        mu_engine_step_both(test->engine, deaf.engine);
-        assert_true(mu_now() < deadline);
-    }
-    MU_SCOPED(mu_blob_drop) mu_blob *rows = NULL;
-    assert_ok(mu_blob_create(4 * MU_MIB, &rows));
-    memset(rows->data, 0, rows->size);
-    for (int i = 0; i < 64; i++)
-        mu_rpc_worker_exec_stream_report(test->held[0], &(mu_exec_reply){.output.data = rows});
+    STEP_BOTH_UNTIL(*test, deaf, test->held_count >= 2);
+    report_zeros(test->held[0], 64, 4 * MU_MIB);
     mu_request_when_sent(test->held[0], note_sent, test);
     assert_ok(ping_as(test, &test->client, "w-1"));
     assert_int_equal(test->sent, 0);
@@ -337,10 +343,7 @@ TEST(a_wait_for_sending_ends_when_the_caller_leaves) {
     RIG(test);
     MU_SCOPED(deaf_caller_clear) deaf_caller deaf = flood_deaf_caller(&test);
     mu_call_abandon(deaf.call);
-    for (mu_time deadline = SOON; test.sent + test.abandoned < 2;) {
-        mu_engine_step_both(test.engine, deaf.engine);
-        assert_true(mu_now() < deadline);
-    }
+    STEP_BOTH_UNTIL(test, deaf, test.sent + test.abandoned >= 2);
     assert_int_equal(test.sent, 1);
 }
 
@@ -356,11 +359,7 @@ TEST(aborting_closes_a_call_whose_caller_has_stopped_reading) {
 TEST(requests_wait_while_their_caller_has_too_much_unread) {
     RIG(test);
     MU_SCOPED(deaf_caller_clear) deaf_caller deaf = flood_deaf_caller(&test);
-    MU_SCOPED(mu_blob_drop) mu_blob *rows = NULL;
-    assert_ok(mu_blob_create(MU_MIB, &rows));
-    memset(rows->data, 0, rows->size);
-    for (int i = 0; i < 256; i++)
-        mu_rpc_worker_exec_stream_report(test.held[1], &(mu_exec_reply){.output.data = rows});
+    report_zeros(test.held[1], 256, MU_MIB);
     answer(&test, 1);
 
     mu_call *given_up = open_stream(&test, 1);
