@@ -12,10 +12,12 @@ find_program(PROTOC_GEN_C protoc-gen-c REQUIRED)
 find_program(NANOPB_GENERATOR NAMES nanopb_generator.py nanopb_generator REQUIRED)
 find_program(PROTO_PYTHON python3 HINTS /usr/bin VALIDATOR muster_has_protobuf REQUIRED)
 
+# protobuf-c encodes the messages of `control`, and nanopb those of `payload`. `services` have none.
 set(control
   muster/v1/groups muster/v1/identity muster/v1/items muster/v1/jobs muster/v1/membership
   muster/v1/models muster/v1/overview muster/v1/peers muster/v1/runs muster/v1/store
-  muster/v1/tensor muster/v1/trainer compat/grpc/health/v1/health compat/grpc/reflection/v1/reflection)
+  muster/v1/tensor muster/v1/trainer
+  compat/grpc/health/v1/health compat/grpc/reflection/v1/reflection)
 set(payload
   muster/v1/collective muster/v1/exec muster/v1/parcel muster/v1/tensor muster/v1/weights
   compat/flower/transport compat/xgboost/federated)

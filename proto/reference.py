@@ -50,7 +50,7 @@ class Reference:
 
     def callers(self, method: Any) -> str:
         option = self.pool.FindExtensionByName(f"{PACKAGE}.access")
-        message_factory.GetMessageClass(option.message_type)
+        message_factory.GetMessageClass(option.message_type)  # an extension is read into its class
         options = message_factory.GetMessageClass(option.containing_type)
         access = options.FromString(method.options.SerializeToString()).Extensions[option]
         names = self.pool.FindEnumTypeByName(f"{PACKAGE}.Role").values_by_number
@@ -107,9 +107,18 @@ def members(
     for i, field in enumerate(kind.field):
         scalar = Field.Type.Name(field.type).removeprefix("TYPE_").lower()
         shown = link(field.type_name) if field.type_name else scalar
-        repeated = "repeated " * (field.label == Field.LABEL_REPEATED)
         note = comments[(*path, kind.FIELD_FIELD_NUMBER, i)]
-        yield f"| `{field.name}` | {repeated}{shown} | {note} |"
+        if field.label == Field.LABEL_REPEATED:
+            shown = f"repeated {shown}"
+        elif field.HasField("oneof_index"):
+            choice = field.oneof_index
+            # A oneof of one field stands for `optional`, which protobuf-c lacks.
+            if sum(f.HasField("oneof_index") and f.oneof_index == choice for f in kind.field) == 1:
+                shown = f"optional {shown}"
+                note = note or comments[(*path, kind.ONEOF_DECL_FIELD_NUMBER, choice)]
+            else:
+                shown += f", in oneof `{kind.oneof_decl[choice].name}`"
+        yield f"| `{field.name}` | {shown} | {note} |"
 
 
 def main(path: Path) -> None:
