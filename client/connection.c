@@ -194,7 +194,6 @@ mu_status mu_connection_load_model(mu_connection *connection, const char *path,
 }
 
 mu_status mu_connection_unload_model(mu_connection *connection, const char *name) {
-    /* The coordinator would read a '?' in place of each bad byte, and that may be another model. */
     MU_TRY(mu_name_check(name ? name : ""));
     MU_SCOPED(mu_pb_drop) mu_pb_unload_model_reply *reply = NULL;
     return mu_rpc_coordinator_unload_model_wait(connection->channel,

@@ -97,7 +97,7 @@ typedef struct acting {
     const char *operand;
 } acting;
 
-/* The coordinator would read a '?' in place of each bad byte, and that may be another's name. */
+/* Here, so that a bad one is a mistake of usage, and needs no cluster to be told. */
 static mu_status check_name(void *context) {
     return mu_name_check(((const acting *)context)->operand);
 }

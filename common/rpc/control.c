@@ -37,15 +37,16 @@ mu_field_values mu_control_field(const ProtobufCMessage *message,
                              stride};
 }
 
-/* Cleaned, one of these might become the name of something else. */
-static bool is_name(const ProtobufCFieldDescriptor *field) {
+/* Cleaned, one of these might become the name of something else. A metric's finds nothing. */
+static bool is_name(const ProtobufCMessage *message, const ProtobufCFieldDescriptor *field) {
     static const char *const names[] = {"name", "model", "job", "run"};
-    return mu_strings_contain((char *const *)names, MU_COUNT(names), field->name);
+    return message->descriptor != &mu_pb_metric_descriptor &&
+           mu_strings_contain((char *const *)names, MU_COUNT(names), field->name);
 }
 
-static mu_status clean_string(const ProtobufCFieldDescriptor *field, char *text, bool of_request) {
-    if (of_request && is_name(field) && !mu_text_is_printable(text))
-        return MU_ERROR(MU_INVALID_ARGUMENT, "a name must be UTF-8, with no control characters");
+static mu_status clean_string(char *text, bool must_stay) {
+    if (must_stay && !mu_text_is_printable(text))
+        return mu_name_check(text);
     mu_text_clean_lines(text);
     return MU_OK;
 }
@@ -61,7 +62,8 @@ static mu_status clean_strings(ProtobufCMessage *message, bool of_request) {
             if (field->type == PROTOBUF_C_TYPE_MESSAGE)
                 MU_TRY(clean_strings(((ProtobufCMessage **)values.first)[j], of_request));
             else if (field->type == PROTOBUF_C_TYPE_STRING)
-                MU_TRY(clean_string(field, ((char **)values.first)[j], of_request));
+                MU_TRY(clean_string(((char **)values.first)[j],
+                                    of_request && is_name(message, field)));
         }
     }
     return MU_OK;

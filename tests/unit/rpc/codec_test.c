@@ -152,6 +152,21 @@ TEST(a_control_message_arrives_printable) {
     assert_string_equal(hello->hardware->instruction_sets[0], "a?");
 }
 
+static mu_status decode_copy(const ProtobufCMessage *message) {
+    MU_SCOPED(mu_blob_drop) mu_blob *packed = NULL;
+    MU_SCOPED(mu_pb_drop) void *decoded = NULL;
+    assert_ok(mu_control_pack(message, &packed));
+    return mu_control_unpack(message->descriptor, packed->data, packed->size, &decoded);
+}
+
+TEST(a_request_is_refused_for_a_bad_name_but_not_for_a_metrics) {
+    assert_fails(decode_copy(&MU_PB(delete_job_request, .name = "a\xFF").base), MU_INVALID_ARGUMENT,
+                 "is not a name");
+    mu_pb_metric *metric = &MU_PB(metric, .name = "cat\n");
+    assert_ok(
+        decode_copy(&MU_PB(report_evaluation_request, .n_metrics = 1, .metrics = &metric).base));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_request_survives_any_slicing),
@@ -160,6 +175,7 @@ int main(void) {
         cmocka_unit_test(an_array_may_come_packed_or_a_number_at_a_time),
         cmocka_unit_test(a_length_that_lies_takes_no_memory),
         cmocka_unit_test(a_control_message_arrives_printable),
+        cmocka_unit_test(a_request_is_refused_for_a_bad_name_but_not_for_a_metrics),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
