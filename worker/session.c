@@ -199,7 +199,6 @@ static mu_status adopt_certificate(mu_session *session, const char *certificate)
         return MU_OK;
     }
     MU_TRY(mu_keyring_replace(session->options.credentials->keyring, certificate, NULL));
-    session->certified = session->address;
     session->chore = (mu_chore){.work = save_certificate, .done = begin_heartbeats};
     mu_runner_submit(session->runner, &session->chore);
     return MU_OK;
@@ -208,6 +207,8 @@ static mu_status adopt_certificate(mu_session *session, const char *certificate)
 static void on_renewed(void *context, mu_status status, const mu_pb_renew_reply *reply) {
     mu_session *session = context;
     session->call = NULL;
+    /* One that came just as the session ended names no address. */
+    *session->certified.text = '\0';
     start_over_if(session, reply ? adopt_certificate(session, reply->certificate) : status);
 }
 
@@ -232,6 +233,8 @@ static mu_status accept_welcome(mu_session *session, const mu_pb_hello_reply *re
     if (*reply->problem)
         return MU_ERROR(MU_UNAVAILABLE, "%s", reply->problem);
     MU_TRY(adopt_certificate(session, reply->certificate));
+    if (*reply->certificate)
+        session->certified = session->address;
 
     MU_SET_TEXT(session->id, reply->session);
     session->interval = MU_MAX(reply->heartbeat_interval_ms * MU_MILLISECOND, SHORTEST_INTERVAL);

@@ -4,6 +4,9 @@
 
 #define PATIENCE MU_SECOND
 
+/* The longest from one heartbeat's reply to the next, on a local network. */
+#define HEARTBEAT_CYCLE (1100 * MU_MILLISECOND)
+
 /* Each takes a handshake. In a larger cluster the heartbeats have told everyone before those would
  * be over. */
 enum {
@@ -77,7 +80,7 @@ static mu_status tell(const mu_members *members, const mu_roster_entry *worker,
 static void tell_all(const mu_members *members, const char *id, cry *self) {
     if (mu_roster_count_serving(members->roster) > MAX_VISITS) {
         self->awaited++;
-        mu_timer_set(members->engine, &self->heartbeats, mu_now() + PATIENCE);
+        mu_timer_set(members->engine, &self->heartbeats, mu_now() + HEARTBEAT_CYCLE);
         return;
     }
     mu_pb_revocations news = MU_PB(revocations, .n_ids = 1, .ids = (char *[]){(char *)id});

@@ -4,9 +4,9 @@
 
 #include "coordinator/members/members.h"
 
-/* Stores `changes` and tells each serving worker that `id` is revoked. Answers `request` with a
- * copy of `reply` once that is on the disk, and the workers have answered or had a second to. If
- * this fails the request has not been answered. */
+/* Stores `changes` and tells each serving worker that `id` is revoked, unless they are too many.
+ * Answers `request` with a copy of `reply` once that is on the disk, and the workers have answered
+ * or had about a second to hear. If this fails the request has not been answered. */
 MU_MUST_USE mu_status mu_cry_revocation(const mu_members *members, const char *id,
                                         const mu_change *changes, size_t count, mu_request *request,
                                         const ProtobufCMessage *reply);
