@@ -397,7 +397,7 @@ mu_status mu_channel_reach(mu_channel *channel, mu_time deadline) {
 }
 
 mu_status mu_channel_wake(mu_channel *channel, mu_time deadline) {
-    return channel->used ? mu_channel_reach(channel, deadline) : MU_OK;
+    return channel->used || channel->patient ? mu_channel_reach(channel, deadline) : MU_OK;
 }
 
 mu_status mu_call_wait(mu_channel *channel, const mu_method *method, const void *request,

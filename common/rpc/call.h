@@ -50,9 +50,10 @@ void mu_call_finish_sending(mu_call *call);
 /* Cancels the call. It is gone, and its receiver does not run again. */
 void mu_call_abandon(mu_call *call);
 
-/* Steps the engine until a channel that has lain idle has a live connection again, if need be a new
- * one. A cut is often noticed only by the next call, which then cannot tell whether it was served;
- * this spends a health check on finding out, so that no other call need be repeated. */
+/* Steps the engine until a channel that has lain idle, or is patient, has a live connection again,
+ * if need be a new one. A cut is often noticed only by the next call, which then cannot tell
+ * whether it was served; this spends a health check on finding out, so that no other call need be
+ * repeated. */
 MU_MUST_USE mu_status mu_channel_wake(mu_channel *channel, mu_time deadline);
 
 /* The same for any channel, even one that has never been used. */

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -20,11 +21,15 @@ def c_client(cluster, path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=cluster.env, text=True, **pipes) as program:
 
-        def call(layer, experts, timeout=PATIENCE):
-            print(layer, int(timeout * 1000), *experts, file=program.stdin, flush=True)
+        def ask(*words):
+            print(*words, file=program.stdin, flush=True)
             code, _, rest = program.stdout.readline().partition(" ")
             return CODES[int(code)], rest
 
+        def call(layer, experts, timeout=PATIENCE):
+            return ask(layer, int(timeout * 1000), *experts)
+
+        call.ask = ask
         yield call
     assert program.returncode == 0
 
@@ -91,6 +96,16 @@ def test_a_stream_that_died_unnoticed_costs_no_call(cluster, checkpoint):
         cluster.restart_coordinator()
         cluster.await_model("tiny", "ready")
         assert_right(call, checkpoint)
+
+
+def test_a_short_call_waits_out_a_restart_of_the_coordinator(cluster, checkpoint):
+    with c_client(cluster, "direct") as call, ThreadPoolExecutor() as pool:
+        assert_right(call, checkpoint)
+        cluster.coordinator.kill()
+        opening = pool.submit(call.ask, "open", "tiny")
+        assert not wait([opening], 0.5).done, opening.result()
+        cluster.restart_coordinator()
+        assert opening.result() == ("OK", "\n")
 
 
 def test_the_exec_benchmark_times_both_paths(cluster):
