@@ -88,6 +88,7 @@ def test_a_worker_keeps_its_certificate_through_a_restart_of_the_coordinator(sta
     cluster = start(1)
     (worker,) = cluster.workers
     before = (worker.state / "cert.pem").read_bytes()
+    cluster.coordinator.kill()
     cluster.restart_coordinator()
     cluster.await_state(worker, "active")
     assert (worker.state / "cert.pem").read_bytes() == before
