@@ -10,8 +10,8 @@ class Relay:
     """Passes what comes to `address` on to `target`, a HOST:PORT, and the answers back.
 
     `connections` counts those that it has accepted, `cuts` those times that it has cut them, and
-    `passed` the bytes that have gone "up" to the target and "down" from it. Each piece
-    of up to 64 KiB is held for `delay` seconds.
+    `passed` the bytes that have gone "up" to the target and "down" from it. A new connection
+    waits for `queueing` seconds, and each piece of up to 64 KiB is held for `delay`.
     """
 
     def __init__(self, target, own_host="127.0.0.1"):
@@ -21,6 +21,7 @@ class Relay:
         self.address = f"{own_host}:{self._listener.getsockname()[1]}"
         self.connections = 0
         self.cuts = 0
+        self.queueing = 0
         self.delay = 0
         self.passed = {"up": 0, "down": 0}
         self._limits = {}
@@ -64,6 +65,7 @@ class Relay:
                 threading.Thread(target=self._serve, args=(near,), daemon=True).start()
 
     def _serve(self, near):
+        time.sleep(self.queueing)
         with near:
             with contextlib.suppress(OSError), socket.create_connection(self._target) as far:
                 for end in (near, far):

@@ -5,7 +5,7 @@
 #include "client/connection.h"
 #include "rpc/dial.h"
 
-#define ATTEMPT_TIMEOUT (5 * MU_SECOND)
+#define ENROLL_TIMEOUT (5 * MU_SECOND)
 
 static mu_status check_role(const char *what, const mu_credentials *credentials) {
     if (credentials->identity.role != MU_PB_ROLE_WORKER)
@@ -16,15 +16,17 @@ static mu_status check_role(const char *what, const mu_credentials *credentials)
     return MU_OK;
 }
 
-static mu_status try_to_enroll(mu_engine *engine, mu_credentials *credentials) {
+static mu_status try_to_enroll(mu_engine *engine, mu_time patience, mu_credentials *credentials) {
     MU_SCOPED(mu_channel_drop) mu_channel *channel = NULL;
-    MU_TRY(mu_dial_wait(engine, credentials, MU_DIAL_DIRECT, mu_now() + ATTEMPT_TIMEOUT, &channel));
-    return mu_enroll(channel, mu_now() + ATTEMPT_TIMEOUT, credentials);
+    MU_TRY(mu_dial_wait(engine, credentials, MU_DIAL_DIRECT, mu_now() + patience, &channel));
+    return mu_enroll(channel, mu_now() + ENROLL_TIMEOUT, credentials);
 }
 
 static mu_status keep_trying(mu_engine *engine, const mu_log *log, mu_credentials *credentials) {
+    bool has_timed_out = false;
     for (mu_backoff backoff = {0}; !mu_engine_is_stopped(engine);) {
-        mu_status status = try_to_enroll(engine, credentials);
+        mu_status status = try_to_enroll(engine, mu_dial_patience(has_timed_out), credentials);
+        has_timed_out |= status.code == MU_DEADLINE_EXCEEDED;
         if (mu_exit_status(status.code) != MU_EXIT_UNREACHABLE)
             return status;
         /* Waiting is pointless once the token is past use. */

@@ -10,7 +10,6 @@
 #include "services.h"
 #include "trust/key.h"
 
-#define DIAL_TIMEOUT (5 * MU_SECOND)
 #define HELLO_TIMEOUT (15 * MU_SECOND)
 #define HEARTBEAT_TIMEOUT (3 * MU_SECOND)
 #define FAREWELL_TIMEOUT MU_SECOND
@@ -48,7 +47,8 @@ struct mu_session {
     bool loaded;        /* it has had all of its share, since it started */
     size_t revocations; /* in the coordinator's last list; the gate may remember more */
     mu_backoff backoff;
-    mu_status trouble; /* the last that was logged */
+    bool dial_timed_out; /* since a heartbeat was last answered */
+    mu_status trouble;   /* the last that was logged */
     mu_status refusal;
     bool stopping;
     bool asked_to_leave, released; /* in the last heartbeat, and by its reply */
@@ -116,6 +116,7 @@ static void on_heartbeat(void *context, mu_status status, const mu_pb_heartbeat_
         return;
     }
     session->backoff = (mu_backoff){0};
+    session->dial_timed_out = false;
     session->options.info->state = reply->state;
     session->round_trips[session->heartbeats++ % TIMED_HEARTBEATS] = mu_now() - session->sent;
     session->loaded |= !reply->loading;
@@ -332,6 +333,7 @@ static void on_dialled(void *context, mu_status status, mu_channel *channel) {
     mu_session *session = context;
     session->dial = NULL;
     session->channel = channel;
+    session->dial_timed_out |= status.code == MU_DEADLINE_EXCEEDED;
     start_over_if(session, status);
     if (channel) {
         session->chore = (mu_chore){.work = find_own_address, .done = on_own_address};
@@ -341,9 +343,9 @@ static void on_dialled(void *context, mu_status status, mu_channel *channel) {
 
 static void dial_coordinator(mu_timer *timer) {
     mu_session *session = MU_OWNER(timer, mu_session, timer);
-    start_over_if(session,
-                  mu_dial_start(session->engine, session->options.credentials,
-                                mu_now() + DIAL_TIMEOUT, on_dialled, session, &session->dial));
+    mu_time deadline = mu_now() + mu_dial_patience(session->dial_timed_out);
+    start_over_if(session, mu_dial_start(session->engine, session->options.credentials, deadline,
+                                         on_dialled, session, &session->dial));
 }
 
 mu_status mu_session_start(mu_engine *engine, const mu_session_options *options, mu_session **out) {

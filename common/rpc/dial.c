@@ -162,8 +162,12 @@ mu_status mu_dial_wait(mu_engine *engine, const mu_credentials *credentials, mu_
     outcome result = {0};
     mu_dial *dial = NULL;
     MU_TRY(start(engine, credentials, routes, deadline, keep_outcome, &result, &dial));
-    while (!result.known)
+    while (!result.known && !mu_engine_is_stopped(engine))
         mu_engine_step(engine, MU_NEVER);
+    if (!result.known) {
+        mu_dial_abandon(dial);
+        return MU_ERROR(MU_CANCELLED, "stopped before reaching the coordinator");
+    }
     *out = result.channel;
     return result.status;
 }

@@ -2,6 +2,7 @@
 #ifndef MU_RPC_PROTOCOL_H
 #define MU_RPC_PROTOCOL_H
 
+#include "base/clock.h"
 #include "base/status.h"
 #include "messages.h"
 
@@ -13,6 +14,9 @@ enum {
 
 #define MU_PROTOCOL_RANGE \
     MU_PB(protocol_range, .oldest = MU_PROTOCOL_OLDEST, .newest = MU_PROTOCOL_NEWEST)
+
+/* A server's, and also gRPC's own for a connection that it makes. */
+#define MU_HANDSHAKE_TIMEOUT (20 * MU_SECOND)
 
 /* The newest version in common with `theirs`, which may be NULL. A refusal names both sides. */
 MU_MUST_USE mu_status mu_protocol_agree(const char *us, const char *them,

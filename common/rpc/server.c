@@ -2,13 +2,13 @@
 
 #include "base/lock.h"
 #include "base/machine.h"
+#include "rpc/protocol.h"
 #include "services.h"
 
 #define EVICTION_INTERVAL MU_SECOND
 
 enum {
-    MAX_CALLS_PER_CONNECTION = 1024,
-    HANDSHAKE_TIMEOUT_MS = 20000
+    MAX_CALLS_PER_CONNECTION = 1024
 };
 
 static mu_status keep_credentials(mu_server *server, const mu_credentials *credentials) {
@@ -103,7 +103,8 @@ static grpc_server *create_core(const mu_server_options *options) {
          .value.pointer = {quota, grpc_resource_quota_arg_vtable()}},
         MU_GRPC_INTEGER(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, (int)max_message_bytes),
         MU_GRPC_INTEGER(GRPC_ARG_MAX_CONCURRENT_STREAMS, MAX_CALLS_PER_CONNECTION),
-        MU_GRPC_INTEGER(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, HANDSHAKE_TIMEOUT_MS),
+        MU_GRPC_INTEGER(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+                        MU_HANDSHAKE_TIMEOUT / MU_MILLISECOND),
         /* Two servers would silently share a port. */
         MU_GRPC_INTEGER(GRPC_ARG_ALLOW_REUSEPORT, 0),
         /* A small message could unpack to any size. */

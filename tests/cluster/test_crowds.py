@@ -94,6 +94,25 @@ def test_a_worker_keeps_its_certificate_through_a_restart_of_the_coordinator(sta
     assert (worker.state / "cert.pem").read_bytes() == before
 
 
+def test_workers_wait_for_a_coordinator_that_is_behind_with_its_handshakes(start):
+    """If they all gave up in the queue and came again, it would never catch up."""
+    cluster = start()
+    with Relay(cluster.address) as relay:
+        member = cluster.add_worker("--coordinator", relay.address)
+        relay.queueing = 6
+        relay.cut()
+        newcomer = cluster.add_worker("--coordinator", relay.address, wait=False)
+        member.says("(?s)did not answer within.*joined the coordinator")
+        wait_until((newcomer.state / "cert.pem").exists, "the newcomer has enrolled")
+
+
+def test_a_newcomer_that_is_stopped_does_not_wait_for_its_handshake(start, listener):
+    newcomer = start().add_worker("--coordinator", address_of(listener), wait=False)
+    with listener.accept()[0]:
+        newcomer.stop()
+    assert "did not answer" not in newcomer.log
+
+
 def test_a_worker_that_is_turned_away_asks_again_on_the_same_connection(start, listener):
     cluster = start()
     token = cluster.token("worker")
